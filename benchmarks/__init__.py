@@ -1,0 +1,1 @@
+"""Comparisons with peers. Run ``python -m benchmarks --help``."""

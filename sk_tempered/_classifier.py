@@ -1,0 +1,94 @@
+"""Everything a probabilistic classifier derives from its log-probabilities."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin
+
+from sk_tempered._labels import log_probability_of
+from sk_tempered._typing import Array, MatrixLike
+from sk_tempered._validation import refuse_dask
+
+_OPEN_UNIT_INTERVAL = np.finfo(np.float64).tiny, np.nextafter(1.0, 0.0)
+
+
+class PredictiveClassifierMixin(ClassifierMixin, ABC):
+    """Predictions from the posterior predictive, given ``predict_log_proba``.
+
+    Only operations that Dask arrays share with NumPy's are applied to its result.
+    """
+
+    classes_: Array
+
+    @abstractmethod
+    def predict_log_proba(self, X: MatrixLike) -> Array:
+        """Return the log of the class probabilities, accurate far into the tails."""
+
+    def predict_proba(self, X: MatrixLike) -> Array:
+        """Return class probabilities, averaged over the posterior.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Rows to predict.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Strictly between 0 and 1, with columns in the order of ``classes_``.
+        """
+        return np.exp(self.predict_log_proba(X)).clip(*_OPEN_UNIT_INTERVAL)
+
+    def decision_function(self, X: MatrixLike) -> Array:
+        """Return scores that rank rows as :meth:`predict_proba` does.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Rows to score.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            With two classes, the logit of the second one's predictive probability;
+            with more, the log-probabilities.
+        """
+        log_proba = self.predict_log_proba(X)
+        if len(self.classes_) == 2:
+            return log_proba[:, 1] - log_proba[:, 0]
+        return log_proba
+
+    def predict(self, X: MatrixLike) -> Array:
+        """Return the most probable class.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Rows to predict.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Labels from ``classes_``.
+        """
+        best = self.predict_log_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def log_predictive_density(self, X: MatrixLike, y: ArrayLike) -> Array:
+        """Return the log-probability of each row's label.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Rows to score.
+        y : array-like of shape (n_samples,)
+            Their labels. One outside ``classes_`` scores -36.04, with a warning.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Log-probabilities under the posterior predictive.
+        """
+        refuse_dask("log_predictive_density", X, y)
+        return log_probability_of(y, self.predict_log_proba(X), self.classes_)

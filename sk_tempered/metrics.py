@@ -1,0 +1,175 @@
+"""The average log-predictive density, as a scikit-learn scorer."""
+
+import inspect
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.stats import norm
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils import assert_all_finite, column_or_1d
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from sk_tempered._labels import LOG_PROBABILITY_FLOOR, log_probability_of
+from sk_tempered._typing import Array, MatrixLike
+from sk_tempered._validation import check_sample_weight, refuse_dask
+
+__all__ = ["LPDScorer", "lpd_scorer"]
+
+
+@dataclass(frozen=True, repr=False)
+class LPDScorer:
+    """The type of ``lpd_scorer``: the average log-predictive density, in nats a row.
+
+    Higher is better. Pipelines and fitted searches are unwrapped, and the model inside
+    is scored by the first of these that it has:
+
+    1. ``log_predictive_density``, as all of this library's models do;
+    2. ``predict_proba``, with probabilities floored at ``2**-52``;
+    3. ``predict(X, return_std=True)``, read as a normal distribution.
+
+    A label that the classifier was never trained on scores ``log(2**-52)``, about
+    -36.04, with a warning.
+
+    Parameters
+    ----------
+    sample_weight, exposure : bool, str or None, default=True
+        Requests for metadata routing. See :meth:`set_score_request`.
+
+    Examples
+    --------
+    >>> from sklearn.dummy import DummyClassifier
+    >>> from sk_tempered import lpd_scorer
+    >>> X, y = [[0], [0]], ["heads", "tails"]
+    >>> round(lpd_scorer(DummyClassifier().fit(X, y), X, y), 3)
+    -0.693
+    """
+
+    sample_weight: bool | str | None = True
+    exposure: bool | str | None = True
+
+    def __call__(
+        self,
+        estimator: Any,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        exposure: ArrayLike | None = None,
+    ) -> float:
+        """Score a fitted estimator.
+
+        Parameters
+        ----------
+        estimator : estimator
+            A fitted model, Pipeline or search.
+        X : array-like of shape (n_samples, n_features)
+            Held-out rows.
+        y : array-like of shape (n_samples,)
+            Their targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Weights of the average.
+        exposure : array-like of shape (n_samples,), default=None
+            Passed on to a Poisson model.
+
+        Returns
+        -------
+        float
+            The weighted mean of the rows' log-predictive densities.
+        """
+        refuse_dask("lpd_scorer", X, y)
+        model, X = final_model(estimator, X)
+        extra = {} if exposure is None else {"exposure": exposure}
+        densities = _log_densities(model, X, y, extra)
+        if np.isnan(densities).any():
+            raise ValueError(f"{type(model).__name__} predicted NaN.")
+        weights = check_sample_weight(sample_weight, len(densities))
+        return float(np.average(densities[weights > 0], weights=weights[weights > 0]))
+
+    def set_score_request(self, **requests: bool | str | None) -> Self:
+        """Return a copy with other routing requests; the shared scorer never changes.
+
+        Parameters
+        ----------
+        **requests : bool, str or None
+            For ``sample_weight`` or ``exposure``: True to receive it, False to go
+            without, or the alias under which it is passed.
+
+        Returns
+        -------
+        LPDScorer
+            The new scorer.
+        """
+        return replace(self, **requests)
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Return the metadata that scikit-learn should route to this scorer.
+
+        Returns
+        -------
+        MetadataRequest
+            The requests of its ``score`` method.
+        """
+        request = MetadataRequest(owner=repr(self))
+        request.score.add_request(param="sample_weight", alias=self.sample_weight)
+        request.score.add_request(param="exposure", alias=self.exposure)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        # With routing off, searches ask each scorer this before they pass weights on.
+        return True
+
+    def __repr__(self) -> str:
+        return "lpd_scorer"
+
+
+lpd_scorer = LPDScorer()
+
+
+def final_model(estimator: Any, X: MatrixLike) -> tuple[Any, MatrixLike]:
+    """Return the model inside Pipelines and searches, and ``X`` as it sees it."""
+    if isinstance(estimator, FrozenEstimator):
+        return final_model(estimator.estimator, X)
+    if hasattr(estimator, "best_estimator_"):
+        return final_model(estimator.best_estimator_, X)
+    if isinstance(estimator, Pipeline):
+        for _, step in estimator.steps[:-1]:
+            if hasattr(step, "transform"):  # not None, "passthrough" or a resampler
+                X = step.transform(X)
+        return final_model(estimator.steps[-1][1], X)
+    return estimator, X
+
+
+def _log_densities(
+    model: Any, X: MatrixLike, y: ArrayLike, extra: dict[str, Any]
+) -> Array:
+    name = type(model).__name__
+    if hasattr(model, "log_predictive_density"):
+        return model.log_predictive_density(X, y, **extra)
+    if extra:
+        raise TypeError(f"lpd_scorer was given an exposure, which {name} can't use.")
+    if hasattr(model, "predict_proba"):
+        floored = np.maximum(model.predict_proba(X), np.exp(LOG_PROBABILITY_FLOOR))
+        return log_probability_of(y, np.log(floored), np.asarray(model.classes_))
+    if not _takes_return_std(model):
+        raise TypeError(
+            "lpd_scorer needs a predictive distribution, but "
+            f"{name} has neither predict_proba nor predict(X, return_std=True)."
+        )
+    mean, std = map(column_or_1d, model.predict(X, return_std=True))
+    target = column_or_1d(y, dtype=np.float64)
+    assert_all_finite(target, input_name="y")
+    if len(target) != len(mean):
+        raise ValueError(f"X has {len(mean)} rows but y has {len(target)}.")
+    if not (std > 0).all():
+        raise ValueError(f"{name} predicted a standard deviation that is not positive.")
+    return norm.logpdf(target, mean, std)
+
+
+def _takes_return_std(model: Any) -> bool:
+    return (
+        hasattr(model, "predict")
+        and "return_std" in inspect.signature(model.predict).parameters
+    )

@@ -1,0 +1,163 @@
+"""What every ``posterior_`` offers, and the table that summarises one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sk_tempered._typing import Array, RandomStateLike
+
+if TYPE_CHECKING:
+    import pandas
+
+__all__ = ["Posterior", "Summary"]
+
+
+class Posterior(ABC):
+    """A distribution over parameters, in the user's coordinates, intercept first.
+
+    A model without an intercept has no entry for it.
+    """
+
+    @property
+    @abstractmethod
+    def mean(self) -> Array:
+        """Posterior means, of shape (n_parameters,)."""
+
+    @property
+    @abstractmethod
+    def std(self) -> Array:
+        """Posterior standard deviations, in the shape of ``mean``."""
+
+    @abstractmethod
+    def covariance(self) -> Array:
+        """Return the covariance matrix.
+
+        Returns
+        -------
+        ndarray of shape (mean.size, mean.size)
+            In the order of ``mean.ravel()``.
+        """
+
+    @abstractmethod
+    def sample(self, n: int = 1, random_state: RandomStateLike = None) -> Array:
+        """Draw parameters.
+
+        Parameters
+        ----------
+        n : int, default=1
+            Number of draws.
+        random_state : int, RandomState, Generator or None, default=None
+            Source of the draws.
+
+        Returns
+        -------
+        ndarray of shape (n, *mean.shape)
+            The draws.
+        """
+
+    @abstractmethod
+    def interval(self, level: float = 0.9) -> Array:
+        """Return equal-tailed credible intervals.
+
+        Parameters
+        ----------
+        level : float, default=0.9
+            Posterior probability inside each interval.
+
+        Returns
+        -------
+        ndarray of shape (*mean.shape, 2)
+            Lower and upper ends.
+        """
+
+    @abstractmethod
+    def sign_probability(self) -> Array:
+        """Return the probability that each parameter has the sign of its mean.
+
+        Returns
+        -------
+        ndarray
+            In the shape of ``mean``.
+        """
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Summary:
+    """A table of parameters by name. Print it, index it by column, or convert it.
+
+    Attributes
+    ----------
+    names : list of str
+        The rows' names.
+    columns : dict of str to ndarray
+        ``mean``, ``std``, the interval's ``lower`` and ``upper`` ends, and
+        ``sign_probability``, the probability that the sign of the mean is right.
+        Sampled posteriors add their diagnostics.
+    level : float
+        Posterior probability inside each interval.
+    """
+
+    names: list[str]
+    columns: dict[str, Array]
+    level: float
+
+    def __getitem__(self, column: str) -> Array:
+        return self.columns[column]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """Convert to pandas.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The table, indexed by name.
+        """
+        import pandas
+
+        return pandas.DataFrame(self.columns, pandas.Index(self.names, name="feature"))
+
+    def __repr__(self) -> str:
+        shown = range(len(self)) if len(self) <= 100 else [*range(20), *range(-20, 0)]
+        rows = [["", *self.columns]] + [
+            [self.names[i], *(f"{column[i]:.4g}" for column in self.columns.values())]
+            for i in shown
+        ]
+        first, *rest = (max(map(len, cells)) for cells in zip(*rows, strict=True))
+        lines = [
+            "  ".join([name.ljust(first), *map(str.rjust, cells, rest)])
+            for name, *cells in rows
+        ]
+        if len(shown) < len(self):
+            lines.insert(21, f"... {len(self) - len(shown)} more rows in to_frame()")
+        footer = f"lower, upper: {100 * self.level:g}% credible interval"
+        return "\n".join([*lines, footer])
+
+
+def summarize(
+    posterior: Posterior, names: Sequence[str], level: float, **diagnostics: Array
+) -> Summary:
+    """Tabulate a posterior, with any further columns after the usual ones."""
+    lower, upper = posterior.interval(level).reshape(-1, 2).T
+    columns = {
+        "mean": posterior.mean,
+        "std": posterior.std,
+        "lower": lower,
+        "upper": upper,
+        "sign_probability": posterior.sign_probability(),
+        **diagnostics,
+    }
+    return Summary(list(names), {k: np.ravel(v) for k, v in columns.items()}, level)
+
+
+def parameter_names(estimator: Any) -> list[str]:
+    """Name the entries of a fitted linear model's posterior, for one output."""
+    numbered = (f"x{j}" for j in range(estimator.n_features_in_))
+    features = [str(name) for name in getattr(estimator, "feature_names_in_", numbered)]
+    has_intercept = estimator.posterior_.mean.shape[-1] > len(features)
+    return ["intercept", *features] if has_intercept else features
