@@ -2,8 +2,11 @@
 
 from sk_tempered._version import __version__
 from sk_tempered.metrics import lpd_scorer
+from sk_tempered.saem import ARDLogisticSAEM, LangevinLogisticRegression
 
 __all__ = [
+    "ARDLogisticSAEM",
+    "LangevinLogisticRegression",
     "__version__",
     "lpd_scorer",
 ]

@@ -1,0 +1,162 @@
+"""What the two sampled classifiers share: reading data, storing draws, predicting."""
+
+from typing import Any
+
+import numpy as np
+from joblib import effective_n_jobs
+from numpy.typing import ArrayLike
+from sklearn.utils import check_consistent_length, gen_batches
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from sk_tempered._base import TemperedEstimator
+from sk_tempered._classifier import PredictiveClassifierMixin
+from sk_tempered._kernels.langevin import log_mean_sigmoid
+from sk_tempered._labels import encode_classes, read_labels
+from sk_tempered._typing import Array, MatrixLike
+from sk_tempered._validation import (
+    check_count,
+    check_flag,
+    check_option,
+    check_positive,
+    refuse_dask,
+)
+from sk_tempered.posterior import Summary, parameter_names, summarize
+from sk_tempered.saem._chain import KERNELS
+from sk_tempered.saem._design import Design, make_design
+from sk_tempered.saem._geometry import PRECONDITIONERS
+from sk_tempered.saem._posterior import SampledPosterior
+from sk_tempered.saem._sampling import Sample, SamplerSettings
+
+_ACCEPTED: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+
+_MAX_STORED_NUMBERS = 2**23
+
+
+class SampledLogisticRegression(PredictiveClassifierMixin, TemperedEstimator):
+    """A binary logistic regression whose posterior is a set of draws."""
+
+    alpha: float
+    kernel: str
+    preconditioner: str | None
+    intercept_scale: float
+    fit_intercept: bool
+    class_weight: Any
+    burn_in: int
+    n_chains: int
+    n_draws: int | str
+    thin: int | str
+    n_jobs: int | None
+    n_features_in_: int
+    verbose: int
+
+    def predict_log_proba(self, X: MatrixLike) -> Array:
+        """Return the log of the class probabilities, averaged over the stored draws.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Rows to predict.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, 2)
+            Accurate far into the tails, with columns in the order of ``classes_``.
+        """
+        check_is_fitted(self)
+        refuse_dask(self, X)
+        X = validate_data(self, X, reset=False, **_ACCEPTED)
+        draws = self.posterior_._pooled
+        coef = np.ascontiguousarray(draws[:, -X.shape[1] :].T)
+        intercept = draws[:, 0] if self.posterior_.has_intercept else 0.0
+        log_proba = np.empty((2, X.shape[0]))
+        for rows in gen_batches(X.shape[0], 1 + 2**18 // len(draws)):
+            logits = np.ascontiguousarray(X[rows] @ coef + intercept)
+            for signed, out in zip((-logits, logits), log_proba[:, rows], strict=True):
+                log_mean_sigmoid(signed, signed.max(axis=1), out)
+        return log_proba.T
+
+    def summary(self, level: float = 0.9) -> Summary:
+        """Tabulate the posterior of the intercept and the coefficients.
+
+        Parameters
+        ----------
+        level : float, default=0.9
+            Posterior probability inside each credible interval.
+
+        Returns
+        -------
+        Summary
+            The usual columns, then the draws' effective sample size ``ess`` and their
+            split ``r_hat``.
+        """
+        check_is_fitted(self)
+        posterior = self.posterior_
+        diagnostics = {"ess": posterior.effective_sample_size, "r_hat": posterior.r_hat}
+        return summarize(posterior, parameter_names(self), level, **diagnostics)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def _check_shared_settings(self) -> None:
+        check_positive("alpha", self.alpha)
+        check_option("kernel", self.kernel, KERNELS)
+        check_option("preconditioner", self.preconditioner, PRECONDITIONERS)
+        check_positive("intercept_scale", self.intercept_scale)
+        check_flag("fit_intercept", self.fit_intercept)
+        check_count("burn_in", self.burn_in, minimum=0)
+        check_count("n_chains", self.n_chains)
+        check_count("n_draws", self.n_draws, minimum=8, also=["auto"])
+        check_count("thin", self.thin, also=["auto"])
+        if self.n_jobs == 0 or not isinstance(self.n_jobs, int | np.integer | None):
+            raise ValueError(
+                f"n_jobs must be None or a non-zero integer; got {self.n_jobs!r}."
+            )
+
+    def _read(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None
+    ) -> Design:
+        """Validate the training data, and set ``classes_``."""
+        refuse_dask(self, X, y, sample_weight)
+        labels = read_labels(y)
+        X = validate_data(self, X, **_ACCEPTED)
+        check_consistent_length(X, labels)
+        self.classes_, codes, weights = encode_classes(
+            labels, sample_weight, self.class_weight
+        )
+        if len(self.classes_) > 2:
+            raise ValueError(
+                f"Only binary classification is supported. y has {len(self.classes_)} "
+                "classes: wrap the estimator in sklearn.multiclass.OneVsRestClassifier."
+            )
+        return make_design(X, codes, self.alpha * weights, self.fit_intercept)
+
+    def _sampler_settings(
+        self, design: Design, usual_draws: int, **transitions: Any
+    ) -> SamplerSettings:
+        affordable = max(_MAX_STORED_NUMBERS // (self.n_chains * design.size), 50)
+        return SamplerSettings(
+            n_chains=self.n_chains,
+            n_draws=min(usual_draws, affordable)
+            if self.n_draws == "auto"
+            else int(self.n_draws),
+            burn_in=self.burn_in,
+            thin=None if self.thin == "auto" else int(self.thin),
+            n_threads=min(effective_n_jobs(self.n_jobs), self.n_chains),
+            verbose=self.verbose,
+            **transitions,
+        )
+
+    def _store(self, design: Design, sample: Sample) -> None:
+        """Keep the draws, which this moves to the user's coordinates."""
+        design.uncentre(sample.positions)
+        first = design.n_intercepts
+        self.posterior_ = SampledPosterior(
+            sample.positions, sample.log_joint, bool(first)
+        )
+        mean = self.posterior_.mean
+        self.intercept_ = mean[:1] if first else np.zeros(1)
+        self.coef_ = mean[None, first:]
+        self.coef_std_ = self.posterior_.std[None, first:]

@@ -1,0 +1,89 @@
+"""A test of convergence that does not depend on the gain.
+
+SAEM moves its statistics by ``gain * (S - s)``, so a small gain flattens every trace,
+converged or not. The test looks at ``S - s`` itself. Averaged over the second half of
+the run and put through the M-step, that is the move which one iteration of exact EM
+would make, and it vanishes only at a stationary point of the marginal likelihood.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from sk_tempered._typing import Array
+
+#: Shorter runs are not tested, and count as not converged.
+MIN_ITERATIONS = 50
+
+_N_GROUPS = 10
+_FALSE_ALARM_RATE = 1e-3
+
+
+class EMStep(NamedTuple):
+    """An estimate of exact EM's next move from ``parameters``, with standard errors."""
+
+    parameters: Array
+    move: Array
+    error: Array
+
+    def is_within(self, tol: float) -> bool:
+        """Tell whether the move is known to be a relative change below ``tol``."""
+        return bool(np.all(abs(self.move) + self.error < tol * abs(self.parameters)))
+
+    def excess(self, tol: float) -> Array:
+        """Return how far each entry moves beyond ``tol`` and Monte Carlo error."""
+        level = 1 - _FALSE_ALARM_RATE / (2 * len(self.move))
+        noise = stdtrit(_N_GROUPS - 1, level) * self.error
+        return abs(self.move) - noise - tol * abs(self.parameters)
+
+
+class SecondHalf:
+    """Averages over the second half of a run so far, kept as sums over batches."""
+
+    def __init__(self, max_iter: int, size: int) -> None:
+        self.batch_size = max(1, max_iter // 100)
+        self.size = size
+        self.count = 0
+        self.batches: deque[Array] = deque()
+        self.lengths: deque[int] = deque()
+
+    def add(self, statistics: Array, innovation: Array) -> None:
+        """Record an iteration's new ``s``, and the ``S - s`` that led to it."""
+        if self.count % self.batch_size == 0:
+            self.batches.append(np.zeros((2, self.size)))
+            self.lengths.append(0)
+            if 2 * (len(self.batches) - 1) * self.batch_size > self.count:
+                self.batches.popleft()
+                self.lengths.popleft()
+        self.count += 1
+        self.batches[-1][0] += statistics
+        self.batches[-1][1] += innovation
+        self.lengths[-1] += 1
+
+    def is_due(self) -> bool:
+        """Tell whether this is an iteration at which to consider stopping."""
+        stride = _N_GROUPS * self.batch_size
+        return self.count % stride == 0 and self.count >= max(
+            2 * stride, MIN_ITERATIONS
+        )
+
+    def statistics(self) -> Array:
+        """Return the average of ``s``."""
+        return np.sum([batch[0] for batch in self.batches], axis=0) / sum(self.lengths)
+
+    def em_step(self, maximize: Callable[[Array], Array]) -> EMStep:
+        """Estimate EM's move by batch means."""
+        statistics = self.statistics()
+        parameters = maximize(statistics)
+        starts = np.arange(_N_GROUPS) * len(self.batches) // _N_GROUPS
+        sums = np.add.reduceat([batch[1] for batch in self.batches], starts)
+        innovations = sums / np.add.reduceat(self.lengths, starts)[:, None]
+        # A short way along each innovation, the M-step is linear and well defined.
+        short = 1e-3
+        nudged = np.array([maximize(statistics + short * v) for v in innovations])
+        moves = (nudged - parameters) / short
+        error = moves.std(axis=0, ddof=1) / np.sqrt(_N_GROUPS)
+        return EMStep(parameters, moves.mean(axis=0), error)

@@ -1,0 +1,58 @@
+"""The marginal likelihood from posterior draws, by bridge sampling."""
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit, log_expit, logsumexp
+
+from sk_tempered._typing import Array
+from sk_tempered.saem._diagnostics import effective_sample_size
+from sk_tempered.saem._geometry import log_density, log_prior_constant
+from sk_tempered.saem._sampling import Sample
+
+
+def log_marginal_likelihood(
+    sample: Sample, rng: np.random.Generator
+) -> tuple[float, float]:
+    """Return the estimate and its standard error.
+
+    The bridge leads to a Gaussian whose covariance is the preconditioner. The first
+    half of each chain gives its mean, and the second half is compared with its draws.
+    """
+    geometry = sample.geometry
+    design, precision = geometry.design, geometry.precision
+    half = sample.positions.shape[1] // 2
+    mean = sample.positions[:, :half].mean(axis=(0, 1))
+    constant = -geometry.log_volume() - design.size * np.log(2 * np.pi) / 2
+
+    def log_gaussian(white: Array) -> Array:
+        return constant - np.square(white).sum(axis=-1) / 2
+
+    def log_ratio_at_gaussian_draw() -> float:
+        white = rng.standard_normal(design.size)
+        value, _ = log_density(design, precision, mean + geometry.colour(white))
+        return value - float(log_gaussian(white))
+
+    own = sample.log_joint[:, half:] - np.array(
+        [
+            log_gaussian(geometry.decolour(chain[half:] - mean))
+            for chain in sample.positions
+        ]
+    )
+    other = np.array([log_ratio_at_gaussian_draw() for _ in range(own.size)])
+    return _bridge(own, other + log_prior_constant(precision))
+
+
+def _bridge(own: Array, other: Array) -> tuple[float, float]:
+    """Solve Bennett's equation, given log-ratios at posterior and at Gaussian draws."""
+
+    def imbalance(log_evidence: float) -> float:
+        from_other = logsumexp(log_expit(other - log_evidence))
+        return from_other - logsumexp(log_expit(log_evidence - own))
+
+    both = np.concatenate([own.ravel(), other])
+    estimate = brentq(imbalance, both.min() - 1, both.max() + 1)
+    overlap = np.sum(expit(both - estimate) * expit(estimate - both))
+    variance = max(1 / max(overlap, 1e-300) - 4 / len(both), 0.0)
+    # Half of the draws are correlated.
+    inflation = (1 + own.size / effective_sample_size(own)) / 2
+    return float(estimate), float(np.sqrt(variance * inflation))

@@ -1,0 +1,136 @@
+"""Preconditioners for a logistic posterior, and its mode."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
+
+from sk_tempered._kernels.jit import frozen
+from sk_tempered._typing import Array
+from sk_tempered.saem._design import Design
+
+PRECONDITIONERS = ("curvature", "diagonal", "prior", None)
+
+#: The preconditioners that approximate the posterior covariance.
+COVARIANCE_LIKE = ("curvature", "diagonal")
+
+#: Up to this many features, ``"curvature"`` is a dense matrix.
+MAX_DENSE_FEATURES = 1000
+
+
+class Geometry:
+    """A preconditioner ``D = R R'``, and the Hessian ``H`` that it was made for.
+
+    ``H = X' diag(curvature) X + diag(precision)``. A diagonal ``R`` is a vector.
+    """
+
+    def __init__(
+        self, design: Design, curvature: Array, precision: Array, kind: str | None
+    ) -> None:
+        self.design, self.curvature, self.precision = design, curvature, precision
+        self.dense = kind == "curvature" and len(design.centre) <= MAX_DENSE_FEATURES
+        if self.dense:
+            hessian = design.gram(curvature)
+            # The excess keeps collinear columns definite when the prior is negligible.
+            np.fill_diagonal(hessian, (1 + 1e-11) * hessian.diagonal() + precision)
+            self.inverse_root = np.linalg.cholesky(hessian).T
+            self.root = np.linalg.inv(self.inverse_root)
+            self.metric = frozen(self.root @ self.root.T)
+            self.diagonal = self.metric.diagonal()
+        else:
+            self.diagonal = _diagonal(design, curvature, precision, kind)
+            self.root = np.sqrt(self.diagonal)
+            self.metric = frozen(self.diagonal[None])
+
+    def colour(self, vectors: Array) -> Array:
+        """Multiply rows by ``R``, which gives white noise the covariance ``D``."""
+        return vectors @ self.root.T if self.dense else vectors * self.root
+
+    def decolour(self, vectors: Array) -> Array:
+        """Undo :meth:`colour`."""
+        return vectors @ self.inverse_root.T if self.dense else vectors / self.root
+
+    def log_volume(self) -> float:
+        """Return ``log det R``."""
+        return np.log(self.root.diagonal() if self.dense else self.root).sum()
+
+    @cached_property
+    def stiffness(self) -> float:
+        """The largest eigenvalue of ``D H``. ULA needs a step below 2 over it."""
+        if self.dense:
+            return 1.0
+        vector = np.sin(np.arange(1.0, self.design.size + 1))  # follows no pattern in X
+        for _ in range(15):
+            vector = self._whitened_hessian(vector / np.linalg.norm(vector))
+        return float(np.linalg.norm(vector))
+
+    def newton_step(self, gradient: Array) -> Array:
+        """Solve ``H step = gradient``, roughly."""
+        if self.dense:
+            return self.metric @ gradient
+        shape = (len(gradient),) * 2
+        hessian = LinearOperator(shape, self._whitened_hessian, dtype=np.float64)
+        return self.root * cg(hessian, self.root * gradient, rtol=1e-2, maxiter=100)[0]
+
+    def _whitened_hessian(self, vector: Array) -> Array:
+        """Multiply by ``R' H R``, for a diagonal ``R``."""
+        direction = self.root * vector
+        pull = self.design.transpose_dot(self.curvature * self.design.dot(direction))
+        return self.root * (pull + self.precision * direction)
+
+
+def _diagonal(
+    design: Design, curvature: Array, precision: Array, kind: str | None
+) -> Array:
+    if kind in COVARIANCE_LIKE:
+        return 1 / (design.gram_diagonal(curvature) + precision)
+    diagonal = np.ones(design.size)
+    if kind == "prior":
+        features = slice(design.n_intercepts, None)
+        diagonal[features] = 1 / (precision[features] + 0.01)
+    return diagonal
+
+
+def log_density(
+    design: Design, precision: Array, position: Array
+) -> tuple[float, Array]:
+    """Return the log-posterior without the prior's constant, and its gradient."""
+    value, gradient = design.log_likelihood(position)
+    pull = precision * position
+    return value - pull @ position / 2, gradient - pull
+
+
+def log_prior_constant(precision: Array) -> float:
+    """Return what :func:`log_density` lacks to be the log-joint."""
+    return np.log(precision / (2 * np.pi)).sum() / 2
+
+
+def find_mode(design: Design, precision: Array, kind: str | None) -> Array:
+    """Climb by damped Newton steps to near the mode: a place for chains to start."""
+    kind = "curvature" if kind == "curvature" else "diagonal"
+    position = np.zeros(design.size)
+    value, gradient = log_density(design, precision, position)
+    for _ in range(50):
+        geometry = Geometry(design, design.curvature(position[None]), precision, kind)
+        step = geometry.newton_step(gradient)
+        if step @ gradient < 1e-2:
+            break
+        for length in 0.5 ** np.arange(30):
+            trial = log_density(design, precision, position + length * step)
+            if trial[0] > value:
+                position, (value, gradient) = position + length * step, trial
+                break
+        else:
+            break
+    return position
+
+
+def draw_near(mode: Array, geometry: Geometry, rng: np.random.Generator) -> Array:
+    """Draw from ``N(mode, D)``, drawn in toward the mode until it is plausible."""
+    design, precision = geometry.design, geometry.precision
+    # A log-concave density is on average within its dimension of its peak.
+    floor = log_density(design, precision, mode)[0] - design.size - 3
+    offset = geometry.colour(rng.standard_normal(design.size))
+    while log_density(design, precision, mode + offset)[0] < floor:
+        offset /= 2
+    return mode + offset

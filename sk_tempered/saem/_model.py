@@ -1,0 +1,233 @@
+"""What a latent-variable model tells the engine, and a check of its gradient."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sk_tempered._typing import Array, RandomStateLike
+from sk_tempered._validation import check_positive, make_generator
+from sk_tempered.saem._chain import Chain, NumpyChain, evaluate
+from sk_tempered.saem._named import Named
+
+
+class LatentModel(ABC):
+    """A model ``p(y, z | theta)`` of exponential-family form, for :func:`run_saem`.
+
+    Keep the data ``y`` on the instance and write four methods in NumPy. The latent
+    variables ``z`` are one array of any shape. The parameters ``theta`` and the
+    sufficient statistics are each a dict of numbers or arrays.
+
+    Examples
+    --------
+    Noisy readings of quantities that scatter with an unknown variance:
+
+    >>> import numpy as np
+    >>> from sk_tempered.saem import LatentModel, run_saem
+    >>> class Scatter(LatentModel):
+    ...     y = np.array([-4.0, -2.0, 1.0, 2.0, 5.0])
+    ...
+    ...     def initial_state(self, rng):
+    ...         return self.y, {"variance": 1.0}
+    ...
+    ...     def log_density(self, z, parameters):
+    ...         variance = parameters["variance"]
+    ...         value = -((self.y - z) ** 2 + z**2 / variance + np.log(variance)) / 2
+    ...         return value, self.y - z - z / variance
+    ...
+    ...     def statistics(self, z):
+    ...         return {"square": np.mean(z**2)}
+    ...
+    ...     def maximize(self, statistics):
+    ...         return {"variance": statistics["square"]}
+    >>> round(run_saem(Scatter(), random_state=0).parameters["variance"])
+    9
+    """
+
+    @abstractmethod
+    def initial_state(self, rng: np.random.Generator) -> tuple[ArrayLike, Named]:
+        """Return where to start.
+
+        Parameters
+        ----------
+        rng : numpy.random.Generator
+            The source for a random start.
+
+        Returns
+        -------
+        latent : array-like
+            The latent variables.
+        parameters : dict
+            The parameters, under the names that :meth:`maximize` uses.
+        """
+
+    @abstractmethod
+    def log_density(self, latent: Array, parameters: Named) -> tuple[ArrayLike, Array]:
+        """Return ``log p(y, z | theta)`` and its gradient in ``z``.
+
+        Parameters
+        ----------
+        latent : ndarray
+            The latent variables. Don't write into it.
+        parameters : dict
+            The current parameters.
+
+        Returns
+        -------
+        value : float or ndarray of shape (len(latent),)
+            One number; or, if the rows of ``latent`` are independent blocks such as
+            subjects, one for each. MALA then accepts or rejects each block separately.
+            Terms free of ``z`` affect only the trace.
+        gradient : ndarray
+            In the shape of ``latent``.
+        """
+
+    @abstractmethod
+    def statistics(self, latent: Array) -> Named:
+        """Return the sufficient statistics ``S(y, z)``.
+
+        Parameters
+        ----------
+        latent : ndarray
+            One draw of the latent variables.
+
+        Returns
+        -------
+        dict
+            Numbers or arrays, which the engine averages over draws.
+        """
+
+    @abstractmethod
+    def maximize(self, statistics: Named) -> Named:
+        """Return the parameters that maximise the expected log-joint: the M-step.
+
+        The convergence test calls this too, so it should keep no state.
+
+        Parameters
+        ----------
+        statistics : dict
+            Averages of :meth:`statistics`.
+
+        Returns
+        -------
+        dict
+            Numbers or arrays.
+        """
+
+    def preconditioner(self, parameters: Named) -> ArrayLike:
+        """Return the ``D`` of the Langevin step, by default the identity.
+
+        The best choice is the covariance of ``z`` given ``y``.
+
+        Parameters
+        ----------
+        parameters : dict
+            The current parameters.
+
+        Returns
+        -------
+        array-like
+            A positive diagonal that broadcasts to ``latent``; or, with one axis more
+            than ``latent``, positive definite matrices that act on its last axis.
+        """
+        return 1.0
+
+    def expected_statistics(self, parameters: Named) -> Named:
+        """Return the exact E-step. Only :func:`run_em` needs it.
+
+        Parameters
+        ----------
+        parameters : dict
+            The current parameters.
+
+        Returns
+        -------
+        dict
+            The mean of :meth:`statistics` under ``p(z | y, theta)``.
+        """
+        raise NotImplementedError(
+            f"{type(self).__name__} defines no expected_statistics, which exact EM "
+            "needs. Write it, or call run_saem."
+        )
+
+    def _start_chain(self, latent: Any, kernel: str, rng: np.random.Generator) -> Chain:
+        """Return the sampler. The library's own models put compiled ones here."""
+        return NumpyChain(self, latent, kernel, rng)
+
+
+def check_gradient(
+    model: LatentModel,
+    latent: ArrayLike | None = None,
+    parameters: Mapping[str, Any] | None = None,
+    *,
+    tol: float = 1e-5,
+    random_state: RandomStateLike = 0,
+) -> float:
+    """Compare a model's gradient with central finite differences.
+
+    Parameters
+    ----------
+    model : LatentModel
+        The model to check.
+    latent : array-like, default=None
+        Where to check. By default a random point near the initial state, since a term
+        that is missing from a gradient often vanishes at the start itself.
+    parameters : dict, default=None
+        By default the initial ones.
+    tol : float, default=1e-5
+        Largest error allowed, relative to the entry's size, beyond rounding.
+    random_state : int, RandomState, Generator or None, default=0
+        Source of the default point.
+
+    Returns
+    -------
+    float
+        The largest relative error.
+
+    Raises
+    ------
+    ValueError
+        If the gradient is wrong, or if blocks that :meth:`LatentModel.log_density`
+        scores separately depend on each other.
+    """
+    check_positive("tol", tol)
+    rng = make_generator(random_state)
+    start, initial = model.initial_state(rng)
+    parameters = initial if parameters is None else dict(parameters)
+    point = np.array(start if latent is None else latent, dtype=np.float64, ndmin=1)
+    if latent is None:
+        point += 0.1 * np.where(point, point, 1.0) * rng.uniform(-1, 1, point.shape)
+    _, gradient = evaluate(model, point, parameters)
+    worst = 0.0
+    for index in np.ndindex(point.shape):
+        slope, rounding = _central_difference(model, point, parameters, index)
+        size = max(abs(slope), abs(gradient[index]), np.finfo(np.float64).tiny)
+        error = np.maximum(abs(slope - gradient[index]) - rounding, 0.0) / size
+        if not error <= tol:
+            raise ValueError(
+                f"The gradient at latent{list(index)} is {gradient[index]:.6g}, but "
+                f"finite differences give {slope:.6g}."
+            )
+        worst = max(worst, float(error))
+    return worst
+
+
+def _central_difference(
+    model: LatentModel, point: Array, parameters: Named, index: tuple[int, ...]
+) -> tuple[float, float]:
+    """Return one partial derivative, and a bound on its rounding error."""
+    nudge = np.zeros_like(point)
+    nudge[index] = width = 1e-5 * (abs(point[index]) or 1.0)
+    above, below = (evaluate(model, point + s * nudge, parameters)[0] for s in (1, -1))
+    block = index[0] if len(above) > 1 else 0
+    rounding = 100 * np.finfo(np.float64).eps * np.abs(above)
+    coupled = np.abs(above - below) > rounding
+    coupled[block] = False
+    if coupled.any():
+        raise ValueError(
+            f"log_density returns a value per block, but latent{list(index)} changes "
+            f"that of block {coupled.argmax()}. Return their sum instead."
+        )
+    return (above[block] - below[block]) / (2 * width), rounding[block] / width

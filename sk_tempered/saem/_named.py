@@ -1,0 +1,55 @@
+"""Dicts of numbers and arrays, and their flat form, on which the engine computes."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from sk_tempered._typing import Array
+
+#: Parameters or statistics: numbers and arrays by name.
+Named: TypeAlias = dict[str, Any]
+
+
+class Layout:
+    """Where each entry of a dict lies in one vector. ``source`` is named in errors."""
+
+    def __init__(self, example: Named, source: str) -> None:
+        if not isinstance(example, Mapping) or not example:
+            raise TypeError(
+                f"{source} must give a dict of numbers or arrays; got {example!r}."
+            )
+        self.source = source
+        self.shapes = {name: np.shape(value) for name, value in example.items()}
+        ends = np.cumsum([np.size(value) for value in example.values()]).tolist()
+        self.slices = dict(zip(example, map(slice, [0, *ends], ends), strict=True))
+        self.size = ends[-1]
+
+    def flatten(self, named: Named) -> Array:
+        """Return the entries end to end, all finite."""
+        shapes = {name: np.shape(value) for name, value in named.items()}
+        if shapes != self.shapes:
+            raise ValueError(
+                f"{self.source} must keep the same names and shapes, but "
+                f"{self.shapes} became {shapes}."
+            )
+        flat = np.empty(self.size)
+        for name, where in self.slices.items():
+            flat[where] = np.ravel(named[name])
+        if not np.isfinite(flat).all():
+            name = self.name_at(int(np.isfinite(flat).argmin()))
+            raise ValueError(f"{self.source} gave NaN or infinity in {name!r}.")
+        return flat
+
+    def unflatten(self, flat: Array) -> Named:
+        """Undo :meth:`flatten` along the last axis, on a copy. Scalars are floats."""
+        flat = flat.copy()
+        named = {
+            name: flat[..., self.slices[name]].reshape(flat.shape[:-1] + shape)
+            for name, shape in self.shapes.items()
+        }
+        return {name: v if v.ndim else float(v) for name, v in named.items()}
+
+    def name_at(self, index: int) -> str:
+        """Return the name of the entry that holds a position of the vector."""
+        return next(name for name, where in self.slices.items() if index < where.stop)

@@ -1,0 +1,201 @@
+"""Draws from a logistic posterior under a fixed prior, by several chains."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from operator import methodcaller
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from sk_tempered._kernels.langevin import Path
+from sk_tempered._progress import iterations
+from sk_tempered._typing import Array
+from sk_tempered.saem._chain import warn_if_stuck
+from sk_tempered.saem._design import Design
+from sk_tempered.saem._diagnostics import split_r_hat
+from sk_tempered.saem._geometry import (
+    Geometry,
+    draw_near,
+    find_mode,
+    log_prior_constant,
+)
+from sk_tempered.saem._logistic import LogisticChain
+
+_MAX_R_HAT = 1.1
+_MAX_DOUBLINGS = 3
+_WARM_UP_WINDOWS = 4
+
+
+@dataclass(frozen=True)
+class SamplerSettings:
+    """As the estimators' parameters, with None for "auto"."""
+
+    kernel: str
+    step_size: float | None
+    preconditioner: str | None
+    n_chains: int
+    n_draws: int
+    burn_in: int
+    thin: int | None
+    n_threads: int = 1
+    verbose: int = 0
+
+
+class Sample(NamedTuple):
+    """Draws by chain, in the design's centred coordinates, and how they came about."""
+
+    positions: Array
+    log_joint: Array
+    acceptance_rate: float
+    step_size: float
+    n_steps: int
+    geometry: Geometry
+
+
+def sample_posterior(
+    design: Design,
+    precision: Array,
+    settings: SamplerSettings,
+    rng: np.random.Generator,
+) -> Sample:
+    """Warm up and draw. With automatic thinning, go on while the chains disagree."""
+    with ExitStack() as stack:
+        mapper: Callable = map
+        if settings.n_threads > 1:
+            mapper = stack.enter_context(ThreadPoolExecutor(settings.n_threads)).map
+        chains = _Chains(design, precision, settings, rng, mapper)
+        chains.warm_up()
+        # A chain's autocorrelation time grows as the cube root of the dimension.
+        thin = settings.thin or int(np.clip(1.3 * design.size ** (1 / 3), 3, 10))
+        positions = np.empty((settings.n_chains, settings.n_draws, design.size))
+        log_density = np.empty(positions.shape[:2])
+        acceptance = chains.fill(positions, log_density, thin)
+        stuck = settings.kernel == "mala" and warn_if_stuck(
+            acceptance, chains.step_size
+        )
+        r_hat = split_r_hat(positions).max()
+        for _ in range(0 if stuck or settings.thin else _MAX_DOUBLINGS):
+            if r_hat <= _MAX_R_HAT:
+                break
+            thin, half = 2 * thin, settings.n_draws // 2
+            for array in (positions, log_density):
+                array[:, :half] = array[:, settings.n_draws % 2 + 1 :: 2]
+            chains.fill(positions[:, half:], log_density[:, half:], thin)
+            r_hat = split_r_hat(positions).max()
+
+    if r_hat > _MAX_R_HAT and not stuck:
+        warnings.warn(
+            f"The chains disagree: split R-hat reaches {r_hat:.3g}. Raise n_draws, or "
+            f"thin (now {thin}); with a step_size or preconditioner of your own, try "
+            "the defaults.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    log_joint = log_density + log_prior_constant(precision)
+    return Sample(
+        positions,
+        log_joint,
+        acceptance,
+        chains.step_size,
+        chains.n_steps,
+        chains.geometry,
+    )
+
+
+class _Chains:
+    """Chains that share a preconditioner and advance in short rounds.
+
+    Each has a generator of its own, so the draws don't depend on the number of threads.
+    Between rounds the calling thread can be interrupted.
+    """
+
+    def __init__(
+        self,
+        design: Design,
+        precision: Array,
+        settings: SamplerSettings,
+        rng: np.random.Generator,
+        mapper: Callable,
+    ) -> None:
+        self.design, self.precision, self.settings = design, precision, settings
+        self.map = mapper
+        self.n_steps = 0
+        mode = find_mode(design, precision, settings.preconditioner)
+        self._fit_geometry(design.curvature(mode[None]))
+        streams = map(
+            np.random.default_rng, rng.integers(2**63, size=settings.n_chains)
+        )
+        self.chains = [
+            LogisticChain(
+                design, draw_near(mode, self.geometry, own), settings.kernel, own
+            )
+            for own in streams
+        ]
+
+    @property
+    def step_size(self) -> float:
+        return self.chains[0].step_size(self.settings.step_size, self.geometry)
+
+    def warm_up(self) -> None:
+        """Tune the step, and fit the preconditioner to the curvature at the draws."""
+        edges = np.linspace(0, self.settings.burn_in, _WARM_UP_WINDOWS + 1).astype(int)
+        for window, length in enumerate(np.diff(edges), start=1):
+            self.chains[0].check_stability(self.settings.step_size, self.geometry)
+            stride = max(1, length // 10)
+            seen = [
+                path.positions[kept]
+                for paths, kept in self._rounds(length, stride, span=10, tune=True)
+                for path in paths
+            ]
+            if seen and window < _WARM_UP_WINDOWS:
+                fresh = self.design.curvature(np.concatenate(seen))
+                self._fit_geometry(
+                    fresh + (self.geometry.curvature - fresh) / (window + 1)
+                )
+        pooled = np.exp(np.mean([np.log(chain.tuner.step) for chain in self.chains]))
+        for chain in self.chains:
+            chain.tuner.step = pooled
+
+    def fill(self, positions: Array, log_density: Array, thin: int) -> float:
+        """Store every ``thin``-th draw; return the mean acceptance probability."""
+        count = positions.shape[1] * thin
+        stored, accepted = 0, 0.0
+        for paths, kept in self._rounds(count, thin, span=250, tune=False):
+            where = slice(stored, stored + len(kept))
+            for index, path in enumerate(paths):
+                positions[index, where] = path.positions[kept]
+                log_density[index, where] = path.log_density[kept]
+                accepted += path.acceptance.sum()
+            stored = where.stop
+        return accepted / (count * len(self.chains))
+
+    def _rounds(
+        self, count: int, stride: int, span: int, tune: bool
+    ) -> Iterator[tuple[list[Path], Array]]:
+        """Advance every chain by ``count``; yield paths, and indices on the stride."""
+        span = min(span, self.chains[0].span)
+        verbose = 0 if tune else self.settings.verbose
+        for index in iterations(-(-count // span), "Sampling", verbose):
+            done = index * span
+            length = min(span, count - done)
+            run = methodcaller(
+                "run",
+                length,
+                self.settings.step_size,
+                self.geometry,
+                self.precision,
+                tune,
+            )
+            self.n_steps += int(length) * len(self.chains)
+            yield (
+                list(self.map(run, self.chains)),
+                np.arange((-done - 1) % stride, length, stride),
+            )
+
+    def _fit_geometry(self, curvature: Array) -> None:
+        kind = self.settings.preconditioner
+        self.geometry = Geometry(self.design, curvature, self.precision, kind)
