@@ -1,12 +1,24 @@
 """scikit-learn estimators with Bayesian answers at the speed of point estimates."""
 
 from sk_tempered._version import __version__
+from sk_tempered.glm import (
+    TemperedVBLinearRegression,
+    TemperedVBLogisticRegression,
+    TemperedVBLogisticRegressionCV,
+    TemperedVBPoissonRegressor,
+    stochastic_vb,
+)
 from sk_tempered.metrics import lpd_scorer
 from sk_tempered.saem import ARDLogisticSAEM, LangevinLogisticRegression
 
 __all__ = [
     "ARDLogisticSAEM",
     "LangevinLogisticRegression",
+    "TemperedVBLinearRegression",
+    "TemperedVBLogisticRegression",
+    "TemperedVBLogisticRegressionCV",
+    "TemperedVBPoissonRegressor",
     "__version__",
     "lpd_scorer",
+    "stochastic_vb",
 ]

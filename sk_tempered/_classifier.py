@@ -8,7 +8,7 @@ from sklearn.base import ClassifierMixin
 
 from sk_tempered._labels import log_probability_of
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered._validation import refuse_dask
+from sk_tempered._validation import gather, is_dask
 
 _OPEN_UNIT_INTERVAL = np.finfo(np.float64).tiny, np.nextafter(1.0, 0.0)
 
@@ -16,7 +16,7 @@ _OPEN_UNIT_INTERVAL = np.finfo(np.float64).tiny, np.nextafter(1.0, 0.0)
 class PredictiveClassifierMixin(ClassifierMixin, ABC):
     """Predictions from the posterior predictive, given ``predict_log_proba``.
 
-    Only operations that Dask arrays share with NumPy's are applied to its result.
+    If that returns a lazy Dask array, so do the predictions.
     """
 
     classes_: Array
@@ -73,6 +73,8 @@ class PredictiveClassifierMixin(ClassifierMixin, ABC):
             Labels from ``classes_``.
         """
         best = self.predict_log_proba(X).argmax(axis=1)
+        if is_dask(best):
+            return best.map_blocks(self.classes_.take, meta=self.classes_[:0])
         return self.classes_[best]
 
     def log_predictive_density(self, X: MatrixLike, y: ArrayLike) -> Array:
@@ -90,5 +92,5 @@ class PredictiveClassifierMixin(ClassifierMixin, ABC):
         ndarray of shape (n_samples,)
             Log-probabilities under the posterior predictive.
         """
-        refuse_dask("log_predictive_density", X, y)
-        return log_probability_of(y, self.predict_log_proba(X), self.classes_)
+        log_proba = gather(self.predict_log_proba(X))
+        return log_probability_of(gather(y), log_proba, self.classes_)

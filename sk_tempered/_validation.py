@@ -100,6 +100,11 @@ def is_dask(data: Any) -> bool:
     return hasattr(type(data), "__dask_graph__")
 
 
+def gather(column: Any) -> Any:
+    """Bring a few values per row into memory, if they are a Dask collection."""
+    return column.compute() if is_dask(column) else column
+
+
 def refuse_dask(owner: object, *inputs: Any) -> None:
     """Stop a Dask collection from being pulled into memory unasked."""
     if any(map(is_dask, inputs)):

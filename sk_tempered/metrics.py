@@ -14,7 +14,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from sk_tempered._labels import LOG_PROBABILITY_FLOOR, log_probability_of
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered._validation import check_sample_weight, refuse_dask
+from sk_tempered._validation import check_sample_weight, gather, refuse_dask
 
 __all__ = ["LPDScorer", "lpd_scorer"]
 
@@ -79,13 +79,12 @@ class LPDScorer:
         float
             The weighted mean of the rows' log-predictive densities.
         """
-        refuse_dask("lpd_scorer", X, y)
         model, X = final_model(estimator, X)
         extra = {} if exposure is None else {"exposure": exposure}
         densities = _log_densities(model, X, y, extra)
         if np.isnan(densities).any():
             raise ValueError(f"{type(model).__name__} predicted NaN.")
-        weights = check_sample_weight(sample_weight, len(densities))
+        weights = check_sample_weight(gather(sample_weight), len(densities))
         return float(np.average(densities[weights > 0], weights=weights[weights > 0]))
 
     def set_score_request(self, **requests: bool | str | None) -> Self:
@@ -148,6 +147,7 @@ def _log_densities(
     name = type(model).__name__
     if hasattr(model, "log_predictive_density"):
         return model.log_predictive_density(X, y, **extra)
+    refuse_dask(model, X, y)
     if extra:
         raise TypeError(f"lpd_scorer was given an exposure, which {name} can't use.")
     if hasattr(model, "predict_proba"):

@@ -1,0 +1,83 @@
+"""The forms in which a covariance over (K, D) coefficients is stored."""
+
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+from typing import Protocol
+
+import numpy as np
+
+from sk_tempered._typing import Array
+from sk_tempered.glm._blocks import Block
+
+
+class Covariance(Protocol):
+    """What predictions and summaries ask of a covariance."""
+
+    @property
+    def per_row(self) -> int:
+        """A measure of the temporaries that :meth:`of_predictors` needs for a row."""
+
+    def of_predictors(self, block: Block) -> Array:
+        """Return the covariance of each row's linear predictors, as (K, K, n)."""
+
+    def variances(self) -> Array:
+        """Return the diagonal, as (K, D)."""
+
+    def matrix(self) -> Array:
+        """Return the whole matrix, as (K, D, K, D)."""
+
+    def colour(self, noise: Array) -> Array:
+        """Turn standard normal noise of shape (m, K, D) into centred draws."""
+
+
+@dataclass(frozen=True)
+class DenseCovariance:
+    """Every entry, as (K, D, K, D)."""
+
+    values: Array
+    per_row = 1
+
+    def of_predictors(self, block: Block) -> Array:
+        n_outputs = len(self.values)
+        out = np.empty((n_outputs, n_outputs, block.values.shape[0]))
+        for j, k in combinations_with_replacement(range(n_outputs), 2):
+            out[j, k] = out[k, j] = block.quadratic(self.values[j, :, k])
+        for k in range(n_outputs):
+            np.maximum(out[k, k], 0.0, out=out[k, k])  # against rounding
+        return out
+
+    def variances(self) -> Array:
+        return np.einsum("kdkd->kd", self.values).copy()
+
+    def matrix(self) -> Array:
+        return self.values
+
+    def colour(self, noise: Array) -> Array:
+        scale = np.sqrt(self.variances()).ravel()
+        correlation = self.values.reshape(len(scale), -1) / np.outer(scale, scale)
+        # Nearly collinear columns can leave the rounded matrix just indefinite.
+        factor = np.linalg.cholesky(
+            correlation + 1e-14 * len(scale) * np.eye(len(scale))
+        )
+        return (noise.reshape(len(noise), -1) @ factor.T * scale).reshape(noise.shape)
+
+
+@dataclass(frozen=True)
+class DiagonalCovariance:
+    """Independent coefficients, with variances of shape (K, D)."""
+
+    values: Array
+    per_row = 1
+
+    def of_predictors(self, block: Block) -> Array:
+        variances = np.maximum(block.squares_times(self.values), 0.0)
+        return np.eye(len(self.values))[:, :, None] * variances
+
+    def variances(self) -> Array:
+        return self.values.copy()
+
+    def matrix(self) -> Array:
+        return np.diag(self.values.ravel()).reshape(self.values.shape * 2)
+
+    def colour(self, noise: Array) -> Array:
+        return noise * np.sqrt(self.values)

@@ -1,0 +1,128 @@
+"""The variational families, as the algebra of their symmetric matrices.
+
+A covariance, precision or curvature is a (KD, KD) array in the full family, and its
+(K, D) diagonal in the others. In both, ``np.vdot`` is the trace of a product.
+"""
+
+from itertools import combinations_with_replacement
+from typing import TypeAlias
+
+import numpy as np
+
+from sk_tempered._typing import Array
+from sk_tempered.glm._blocks import Block
+from sk_tempered.glm._covariance import DenseCovariance, DiagonalCovariance
+
+
+class Full:
+    """Any covariance."""
+
+    def curvature(self, block: Block, per_row: Array) -> Array:
+        """Sum the rows' (K, K, n) curvatures into one over the coefficients."""
+        n_outputs, width = len(per_row), block.values.shape[1]
+        out = np.empty((n_outputs, width, n_outputs, width))
+        for j, k in combinations_with_replacement(range(n_outputs), 2):
+            out[j, :, k] = out[k, :, j] = block.gram(per_row[j, k])
+        return out.reshape(n_outputs * width, -1)
+
+    def covariance(self, matrix: Array, shape: tuple[int, ...]) -> DenseCovariance:
+        """Wrap a covariance over coefficients of the given shape."""
+        return DenseCovariance(matrix.reshape(shape * 2))
+
+    def from_diagonal(self, diagonal: Array) -> Array:
+        """Return the matrix with this diagonal."""
+        return np.diag(diagonal.ravel())
+
+    def diagonal(self, matrix: Array, shape: tuple[int, ...]) -> Array:
+        """Return the diagonal, in the coefficients' shape."""
+        return matrix.diagonal().reshape(shape)
+
+    def tie(self, matrix: Array) -> Array:
+        """Equalise the entries that the family ties together."""
+        return matrix
+
+    def invert(self, matrix: Array) -> tuple[Array, float]:
+        """Return the inverse and the log-determinant, or raise LinAlgError."""
+        factor = np.linalg.cholesky(matrix)
+        root = invert_upper(factor.T)
+        return root @ root.T, 2.0 * np.log(factor.diagonal()).sum()
+
+    def apply(self, matrix: Array, coefficients: Array) -> Array:
+        """Return ``matrix @ coefficients``."""
+        return (matrix @ coefficients.ravel()).reshape(coefficients.shape)
+
+    def sandwich(self, bread: Array, filling: Array) -> Array:
+        """Return ``bread @ filling @ bread``."""
+        product = bread @ filling @ bread
+        return 0.5 * (product + product.T)
+
+    def relative_size(self, change: Array, covariance: Array) -> float:
+        """Bound the largest factor by which ``change`` alters the precision."""
+        ratio = covariance @ change
+        squared = ratio @ ratio
+        return abs(np.vdot(squared, squared.T)) ** 0.25
+
+
+class Diagonal:
+    """Independent coefficients."""
+
+    def curvature(self, block: Block, per_row: Array) -> Array:
+        return block.squares_transposed_times(per_row.diagonal().T)
+
+    def covariance(self, matrix: Array, shape: tuple[int, ...]) -> DiagonalCovariance:
+        return DiagonalCovariance(matrix)
+
+    def from_diagonal(self, diagonal: Array) -> Array:
+        return diagonal
+
+    def diagonal(self, matrix: Array, shape: tuple[int, ...]) -> Array:
+        return matrix
+
+    def tie(self, matrix: Array) -> Array:
+        return matrix
+
+    def invert(self, matrix: Array) -> tuple[Array, float]:
+        if not (matrix > 0).all():
+            raise np.linalg.LinAlgError("Matrix is not positive definite")
+        return 1.0 / matrix, np.log(matrix).sum()
+
+    def apply(self, matrix: Array, coefficients: Array) -> Array:
+        return matrix * coefficients
+
+    def sandwich(self, bread: Array, filling: Array) -> Array:
+        return bread**2 * filling
+
+    def relative_size(self, change: Array, covariance: Array) -> float:
+        return np.abs(self.tie(change) * covariance).max()
+
+
+class Isotropic(Diagonal):
+    """Independent coefficients that share one variance."""
+
+    def tie(self, matrix: Array) -> Array:
+        return np.full_like(matrix, matrix.mean())
+
+
+Family: TypeAlias = Full | Diagonal
+
+FAMILIES: dict[str, Family] = {
+    "full": Full(),
+    "diagonal": Diagonal(),
+    "isotropic": Isotropic(),
+}
+
+
+def invert_upper(matrix: Array) -> Array:
+    """Invert an upper triangular matrix, by halves.
+
+    SciPy has a routine for this, but loads a second BLAS whose idle threads fight with
+    NumPy's when a loop alternates between the two.
+    """
+    if len(matrix) <= 32:
+        return np.linalg.inv(matrix)
+    half = len(matrix) // 2
+    out = np.zeros(matrix.shape)
+    out[:half, :half] = first = invert_upper(matrix[:half, :half])
+    out[half:, half:] = last = invert_upper(matrix[half:, half:])
+    out[:half, half:] = -first @ matrix[:half, half:] @ last
+    return out

@@ -1,0 +1,243 @@
+"""Linear regression with a Gaussian posterior."""
+
+import math
+from functools import partial
+from typing import ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import RegressorMixin
+
+from sk_tempered._base import atomic
+from sk_tempered._typing import Array, MatrixLike, RandomStateLike
+from sk_tempered._validation import check_positive, check_sample_weight, gather
+from sk_tempered.glm._base import GaussianVB
+from sk_tempered.glm._fit import Settings
+from sk_tempered.glm._input import map_predictors, read_numbers
+from sk_tempered.glm._likelihoods import Normal
+from sk_tempered.glm._posterior import normal_interval
+from sk_tempered.glm._rows import Targets
+
+
+class TemperedVBLinearRegression(RegressorMixin, GaussianVB):
+    """Bayesian linear regression with a tempered likelihood.
+
+    With the full family the posterior is exact, given the prior scale and the noise.
+
+    Parameters
+    ----------
+    alpha : float, default=1.0
+        Power of the likelihood. This is not scikit-learn's penalty: 1 is ordinary
+        Bayes, and smaller means more cautious.
+    family : {"full", "diagonal", "isotropic"}, default="full"
+        Form of the covariance.
+    prior_scale : "auto" or float, default="auto"
+        Prior standard deviation of each coefficient. ``"auto"`` maximises the ELBO.
+    intercept_scale : "auto" or float, default="auto"
+        Prior standard deviation of the prediction at the weighted column means.
+        ``"auto"`` is 10, or the root mean square of y if that is larger.
+    fit_intercept : bool, default=True
+        Whether the model has an intercept.
+    noise_variance : "auto" or float, default="auto"
+        Variance of y around the line. ``"auto"`` maximises the ELBO.
+    solver, step_size, radius, preconditioner, batch_size
+        The solver, as in :class:`TemperedVBLogisticRegression`.
+    max_iter, tol, warm_start, random_state, verbose
+        Its controls, as in :class:`TemperedVBLogisticRegression`.
+
+    Attributes
+    ----------
+    noise_variance_ : float
+        The noise variance in use.
+    coef_, coef_std_ : ndarray of shape (n_features,)
+        Posterior means and standard deviations.
+    intercept_ : float
+        Posterior mean of the intercept.
+    posterior_, prior_scale_, loo_lpd_, elbo_, elbo_path_, n_iter_
+        As in :class:`TemperedVBLogisticRegression`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sk_tempered import TemperedVBLinearRegression
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = TemperedVBLinearRegression().fit(X, y)
+    >>> model.predict_interval(X[:1], level=0.9).round(-1)
+    array([[110., 290.]])
+    """
+
+    __metadata_request__predict: ClassVar = {"return_std": True}
+    _intercept_options = ("auto",)
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        family: str = "full",
+        prior_scale: float | str = "auto",
+        intercept_scale: float | str = "auto",
+        fit_intercept: bool = True,
+        noise_variance: float | str = "auto",
+        solver: str = "newton",
+        step_size: float | str = "auto",
+        radius: float | None = None,
+        preconditioner: str | None = "curvature",
+        batch_size: int | None = 256,
+        max_iter: int | None = None,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        random_state: RandomStateLike = None,
+        verbose: int = 0,
+    ) -> None:
+        super().__init__(
+            alpha,
+            family=family,
+            prior_scale=prior_scale,
+            intercept_scale=intercept_scale,
+            fit_intercept=fit_intercept,
+            solver=solver,
+            step_size=step_size,
+            radius=radius,
+            preconditioner=preconditioner,
+            batch_size=batch_size,
+            max_iter=max_iter,
+            tol=tol,
+            warm_start=warm_start,
+            random_state=random_state,
+            verbose=verbose,
+        )
+        self.noise_variance = noise_variance
+
+    @atomic
+    def fit(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Fit the posterior.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, Dask} of shape (n_samples, n_features)
+            Training rows.
+        y : array-like of shape (n_samples,)
+            Their targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Factors on the rows' log-likelihoods; 2 counts a row twice.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        return self._fit(X, y, sample_weight, partial=False)
+
+    @atomic
+    def partial_fit(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Add a batch of new rows. With the full family this equals one fit to all.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, Dask} of shape (n_samples, n_features)
+            Rows that the model has not seen.
+        y : array-like of shape (n_samples,)
+            Their targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Factors on the rows' log-likelihoods; 2 counts a row twice.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        return self._fit(X, y, sample_weight, partial=True)
+
+    def predict(
+        self, X: MatrixLike, return_std: bool = False
+    ) -> Array | tuple[Array, Array]:
+        """Predict the target.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, Dask} of shape (n_samples, n_features)
+            Rows to predict.
+        return_std : bool, default=False
+            Also return the predictive standard deviation, noise included.
+
+        Returns
+        -------
+        mean : ndarray of shape (n_samples,)
+            Predictive means.
+        std : ndarray of shape (n_samples,)
+            Only with ``return_std``.
+        """
+        X = self._read_new(X)
+        moments = map_predictors(
+            partial(_moments, self.noise_variance_), self.posterior_, X
+        )
+        return (moments[:, 0], moments[:, 1]) if return_std else moments[:, 0]
+
+    def predict_interval(self, X: MatrixLike, level: float = 0.9) -> Array:
+        """Return central intervals for new observations.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, Dask} of shape (n_samples, n_features)
+            Rows to predict.
+        level : float, default=0.9
+            Predictive probability inside each interval.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, 2)
+            Lower and upper ends.
+        """
+        mean, std = self.predict(X, return_std=True)
+        return normal_interval(mean, std, level)
+
+    def log_predictive_density(self, X: MatrixLike, y: ArrayLike) -> Array:
+        """Return the log-density of each row's target.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, Dask} of shape (n_samples, n_features)
+            Rows to score.
+        y : array-like of shape (n_samples,)
+            Their targets.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Log-densities under the posterior predictive.
+        """
+        X, score = self._read_new(X), partial(_log_density, self.noise_variance_)
+        return gather(map_predictors(score, self.posterior_, X, read_numbers(y)))
+
+    def _settings(self) -> Settings:
+        check_positive("noise_variance", self.noise_variance, also=["auto"])
+        return super()._settings()._replace(noise_variance=self.noise_variance)
+
+    def _fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        partial: bool,
+    ) -> Self:
+        X, settings, resume = self._begin(X, partial)
+        y = read_numbers(y)
+        targets = Targets.of(y, check_sample_weight(gather(sample_weight), len(y)))
+        self._fit_rows(X, targets, Normal(), settings, resume)
+        known, learned = self.noise_variance, math.exp(2.0 * self._state.log_scales[1])
+        self.noise_variance_ = learned if known == "auto" else float(known)
+        return self
+
+
+def _moments(noise_variance: float, mean: Array, covariance: Array) -> Array:
+    return np.column_stack([mean[0], np.sqrt(covariance[0, 0] + noise_variance)])
+
+
+def _log_density(
+    noise_variance: float, mean: Array, covariance: Array, y: Array
+) -> Array:
+    return Normal().log_predictive(y, mean[0], covariance[0, 0] + noise_variance)

@@ -1,0 +1,208 @@
+"""The evidence lower bound, with its gradient and a metric in which to climb it.
+
+q has precision ``prior precision + site / noise variance``. With the site as the free
+parameter, directions that the data don't reach follow the prior scale by themselves.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from sk_tempered._typing import Array
+from sk_tempered.glm._blocks import Block
+from sk_tempered.glm._covariance import Covariance
+from sk_tempered.glm._families import Family
+from sk_tempered.glm._likelihoods import Likelihood, Normal
+from sk_tempered.glm._rows import Rows, Targets
+from sk_tempered.glm._sums import Memory, Sums
+
+
+class Point(NamedTuple):
+    """The free parameters. Gradients and steps have the same form."""
+
+    mean: Array
+    site: Array
+    log_scales: Array  # of the prior and of the noise
+
+    def flat(self) -> Array:
+        """Return one vector."""
+        return np.concatenate([part.ravel() for part in self])
+
+    def like(self, vector: Array) -> "Point":
+        """Undo :meth:`flat`."""
+        return Point(
+            vector[: self.mean.size].reshape(self.mean.shape),
+            vector[self.mean.size : -2].reshape(self.site.shape),
+            vector[-2:],
+        )
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A fitting problem.
+
+    ``bounds`` holds the least and greatest log-scales in two rows; a scale is fixed
+    where they meet. ``intercept_scale`` is None if the last column is no intercept.
+    """
+
+    rows: Rows
+    likelihood: Likelihood
+    family: Family
+    alpha: float
+    intercept_scale: float | None
+    bounds: Array
+    memory: Memory | None = None
+
+    @property
+    def coefficients(self) -> slice:
+        """The columns under the shared prior scale."""
+        return slice(None if self.intercept_scale is None else -1)
+
+    def prior_precision(self, point: Point) -> Array:
+        """Return the prior's diagonal precision, in the shape of the mean."""
+        precision = np.full(point.mean.shape, math.exp(-2.0 * point.log_scales[0]))
+        if self.intercept_scale is not None:
+            precision[:, -1] = self.intercept_scale**-2.0
+        return precision
+
+    def data_sums(self, mean: Array, covariance: Covariance | None) -> Sums:
+        """Make one pass over the rows. ``None`` gives every predictor unit variance."""
+        model = self.likelihood, self.family, self.alpha
+        return self.rows.sum(partial(_block_sums, *model, mean, covariance))
+
+    def evaluate(self, point: Point) -> "Evaluation | None":
+        """Return None where q is improper or the bound overflows."""
+        with np.errstate(all="ignore"):
+            try:
+                evaluation = Evaluation(self, point)
+            except np.linalg.LinAlgError:
+                return None
+            finite = np.isfinite(evaluation.elbo + evaluation.sums.curvature.sum())
+        return evaluation if finite else None
+
+
+def _block_sums(
+    likelihood: Likelihood,
+    family: Family,
+    alpha: float,
+    mean: Array,
+    covariance: Covariance | None,
+    block: Block,
+    targets: Targets,
+) -> Sums:
+    y, weight = targets.y, alpha * targets.weight
+    if covariance is None:
+        spread = np.eye(len(mean))[:, :, None] * np.ones(len(y))
+    else:
+        spread = covariance.of_predictors(block)
+    centre = block.times(mean) + targets.offset
+    if not weight.all():  # a weightless row, however wild, must not overflow
+        centre, spread = centre * (weight > 0), spread * (weight > 0)
+    with np.errstate(all="ignore"):  # also on a worker; the caller checks the sums
+        value, gradient, curvature = likelihood.expectations(y, centre, spread)
+        return Sums(
+            float(weight @ value),
+            block.transposed_times(weight * gradient),
+            family.curvature(block, weight * curvature),
+            float(weight.sum()),
+        )
+
+
+class Evaluation:
+    """The bound at one point. Its derivatives are computed when first asked for."""
+
+    def __init__(self, objective: Objective, point: Point) -> None:
+        family, mean = objective.family, point.mean
+        self.objective, self.point = objective, point
+        self.noise_variance = math.exp(2.0 * point.log_scales[1])
+        self.prior = objective.prior_precision(point)
+        self.precision = family.tie(self._plus_prior(point.site))
+        self.covariance, log_determinant = family.invert(self.precision)
+        self.variances = family.diagonal(self.covariance, mean.shape)
+        self.spread: Covariance = family.covariance(self.covariance, mean.shape)
+
+        self.sums = objective.data_sums(mean, self.spread)
+        if objective.memory is not None:
+            self.sums += objective.memory.expected(family, mean, self.covariance)
+        fit = self.sums.value / self.noise_variance
+        if isinstance(objective.likelihood, Normal):
+            fit -= (
+                0.5 * self.sums.weight * math.log(2.0 * math.pi * self.noise_variance)
+            )
+        terms = self.prior * (mean**2 + self.variances) - 1.0 - np.log(self.prior)
+        self.elbo = float(fit - 0.5 * (terms.sum() + log_determinant))
+
+    def _plus_prior(self, site: Array) -> Array:
+        prior = self.objective.family.from_diagonal(self.prior)
+        return prior + site / self.noise_variance
+
+    @cached_property
+    def _scale_balance(self) -> tuple[Array, Array]:
+        """Per scale, a sum of squares and the degrees of freedom it should equal."""
+        shared = np.s_[:, self.objective.coefficients]
+        explained = np.vdot(self.sums.curvature, self.covariance) / self.noise_variance
+        squares = [
+            (self.prior * self.point.mean**2)[shared].sum(),
+            -2.0 * self.sums.value / self.noise_variance - explained,
+        ]
+        freedom = [
+            (1.0 - self.prior * self.variances)[shared].sum(),
+            self.sums.weight - explained,
+        ]
+        return np.array(squares), np.array(freedom)
+
+    @cached_property
+    def gradient(self) -> Point:
+        """The derivatives of the bound."""
+        family, (mean, site, _) = self.objective.family, self.point
+        excess = family.tie(self.sums.curvature - site) / self.noise_variance
+        by_precision = 0.5 * family.sandwich(self.covariance, excess)
+        by_prior = self.prior * family.diagonal(by_precision, mean.shape)
+        by_site = by_precision / self.noise_variance
+        through_q = (
+            by_prior[:, self.objective.coefficients].sum(),
+            np.vdot(by_site, site),
+        )
+        squares, freedom = self._scale_balance
+        return Point(
+            self.sums.gradient / self.noise_variance - self.prior * mean,
+            by_site,
+            squares - freedom - 2.0 * np.array(through_q),
+        )
+
+    @cached_property
+    def free_scales(self) -> Array:
+        """Which scales are neither fixed nor pressed against a bound."""
+        low, high = self.objective.bounds
+        rising = self.gradient.log_scales > 0
+        return np.where(
+            rising, self.point.log_scales < high, self.point.log_scales > low
+        )
+
+    @cached_property
+    def _inverse_hessian(self) -> Array:
+        try:
+            return self.objective.family.invert(self._plus_prior(self.sums.curvature))[
+                0
+            ]
+        except np.linalg.LinAlgError:  # collinear columns, and rounding
+            return self.covariance
+
+    def natural(self, gradient: Point) -> Point:
+        """Turn a gradient into a step.
+
+        From the bound's own gradient this makes Newton's step for the mean, moves the
+        site to the likelihood's curvature, and updates the scales as MacKay does.
+        """
+        family = self.objective.family
+        squares, freedom = np.abs(self._scale_balance)
+        return Point(
+            family.apply(self._inverse_hessian, gradient.mean),
+            2.0
+            * self.noise_variance**2
+            * family.sandwich(self.precision, gradient.site),
+            self.free_scales * gradient.log_scales / (squares + freedom + 1e-12),
+        )

@@ -1,0 +1,79 @@
+"""Where the search for the prior and noise scales starts, and how far it may go."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sk_tempered._typing import Array
+from sk_tempered.glm._rows import Moments
+
+_DEFAULT_INTERCEPT_SCALE = 10.0
+
+
+class Scales(NamedTuple):
+    """Logarithms for the prior and the noise, with ``bounds`` as the objective's."""
+
+    start: Array
+    bounds: Array
+
+
+def plan_scales(
+    prior_scale: Any,
+    noise_variance: Any,
+    columns: Moments,
+    target: Moments | None,
+    alpha: float,
+    centred: bool,
+) -> Scales:
+    """Plan from the moments. ``target`` is y's, if it is no count or label."""
+    unit = 1.0 if target is None else _spread_of(target, centred)
+    if noise_variance == "auto":
+        # Any lower, and an exact fit leaves float64 no digits for the prior.
+        noise = 1e-4 * unit, unit, 1e4 * unit
+    else:
+        noise = (math.sqrt(noise_variance),) * 3
+        unit = max(unit, noise[0])
+    if prior_scale == "auto":
+        reach = 30.0 if target is None else 1e3
+        prior = unit * _prior_range(columns, alpha, centred, reach)
+    else:
+        prior = np.full(3, prior_scale, dtype=float)
+    low, start, high = np.log(np.column_stack([prior, noise]))
+    return Scales(start, np.array([low, high]))
+
+
+def plan_intercept_scale(intercept_scale: Any, target: Moments | None) -> float:
+    """Resolve ``"auto"``: wide enough not to pull a target of any size toward zero."""
+    if intercept_scale != "auto" or target is None:
+        return float(intercept_scale)
+    return max(_DEFAULT_INTERCEPT_SCALE, math.sqrt(target.mean**2 + target.variance))
+
+
+def _prior_range(columns: Moments, alpha: float, centred: bool, reach: float) -> Array:
+    """Return the least, first and greatest prior scale, for a predictor of unit size.
+
+    The bound has no maximum on separable data, and has it at zero on pure noise. At
+    the top, the narrowest column can move the predictor by ``reach`` per sd. At the
+    bottom, all columns together move it by a tenth of what the data could detect.
+    """
+    spreads = _spreads(columns, centred)
+    spreads = spreads[spreads > 0] if spreads.any() else np.ones(1)
+    high = reach / spreads.min()
+    low = min(0.1 / math.sqrt(alpha * columns.weight * spreads @ spreads), high)
+    # Columns in mixed units give the bound several maxima. Starting from the narrow
+    # ones finds a maximum that doesn't silence them.
+    narrow = np.quantile(spreads, 0.25, method="lower")
+    return np.array(
+        [low, np.clip(2 / narrow / math.sqrt(len(spreads)), low, high), high]
+    )
+
+
+def _spreads(moments: Moments, centred: bool) -> Array:
+    """Return root-mean-square sizes, with rounding noise in a constant as zero."""
+    spreads = np.sqrt(moments.variance + (0.0 if centred else moments.mean**2))
+    return np.where(spreads > 1e-13 * np.abs(moments.mean), spreads, 0.0)
+
+
+def _spread_of(target: Moments, centred: bool) -> float:
+    return float(_spreads(target, centred)) or 1e-3 * (abs(float(target.mean)) or 1.0)

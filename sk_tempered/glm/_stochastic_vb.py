@@ -1,0 +1,245 @@
+"""The stochastic solver, for a model given only by its gradient."""
+
+import math
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import brentq
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array
+
+from sk_tempered._typing import Array, RandomStateLike
+from sk_tempered._validation import (
+    check_count,
+    check_option,
+    check_positive,
+    make_generator,
+)
+from sk_tempered.glm._blocks import Coordinates
+from sk_tempered.glm._families import FAMILIES, Family, Full
+from sk_tempered.glm._posterior import GaussianPosterior
+from sk_tempered.glm._sgd import (
+    DEFAULT_STEPS,
+    AveragedSGD,
+    Gaussian,
+    Gradient,
+    StepRule,
+)
+
+_TOLERANCE = 0.2  # on the stationarity conditions' root mean square, in posterior sds
+
+
+def stochastic_vb(
+    gradient: Callable[[Array], ArrayLike],
+    start: int | ArrayLike,
+    *,
+    alpha: float = 1.0,
+    family: str = "full",
+    prior_scale: float | ArrayLike = 1.0,
+    step_size: float | str = "auto",
+    radius: float | None = None,
+    preconditioner: str | None = "curvature",
+    max_iter: int = DEFAULT_STEPS,
+    random_state: RandomStateLike = None,
+    verbose: int = 0,
+) -> GaussianPosterior:
+    """Fit a Gaussian to your own model's tempered posterior, by averaged SGD.
+
+    Parameters
+    ----------
+    gradient : callable
+        Maps a parameter vector to the gradient of the log-likelihood, summed over
+        all the data. It may be a noisy, unbiased estimate if ``preconditioner`` is
+        None and ``step_size`` is a number.
+    start : int or array-like of shape (n_parameters,)
+        Where to start, or the number of parameters to start from zeros.
+    alpha : float, default=1.0
+        Power of the likelihood. This is not scikit-learn's penalty: smaller means
+        more cautious.
+    family : {"full", "diagonal", "isotropic"}, default="full"
+        Form of the covariance.
+    prior_scale : float or array-like of shape (n_parameters,), default=1.0
+        Standard deviations of the independent normal priors, centred at zero.
+    step_size : "auto" or float, default="auto"
+        The constant step. With a preconditioner it has no units.
+    radius : float or None, default=None
+        Radius of the ball onto which the mean and Cholesky factor are projected, in
+        the preconditioner's coordinates. None leaves them free.
+    preconditioner : "curvature" or None, default="curvature"
+        Whether to find the mode first and whiten with the curvature there, or to
+        run the plain algorithm.
+    max_iter : int, default=5000
+        Number of steps, at two gradients each. All of them are averaged.
+    random_state : int, RandomState, Generator or None, default=None
+        Source of the draws.
+    verbose : int, default=0
+        1 shows a progress bar.
+
+    Returns
+    -------
+    GaussianPosterior
+        The approximation, in the order of the parameter vector.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If fresh draws show that the result is not yet stationary.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sk_tempered import stochastic_vb
+    >>> y = np.array([1.5, 2.0, 2.5])  # normal, with an unknown mean
+    >>> posterior = stochastic_vb(lambda mean: [np.sum(y - mean)], 1, random_state=0)
+    >>> posterior.mean.round(2), posterior.std.round(2)
+    (array([1.5]), array([0.5]))
+    """
+    check_positive("alpha", alpha)
+    check_option("family", family, FAMILIES)
+    check_count("max_iter", max_iter)
+    rule = StepRule(step_size, radius, preconditioner)
+    rule.check()
+    mean = _read_start(start)
+    prior = _read_prior_precision(prior_scale, len(mean))
+    joint = _joint_gradient(gradient, alpha, prior)
+    if not np.isfinite(joint(mean[None])).all():
+        raise ValueError("gradient is not finite at start.")
+
+    shape, rng = FAMILIES[family], make_generator(random_state)
+    first = Gaussian(mean, np.ones(len(mean)))
+    if preconditioner is not None:
+        first = _laplace(joint, mean, prior, shape)
+    sgd = AveragedSGD(joint, first, shape, rule, max_iter, rng)
+    *_, q = sgd.averages(joint, verbose)
+    error = _residual(joint, q, shape, rng)
+    if not error < _TOLERANCE:
+        if sgd.step > sgd.safe_step and not error < 1e3:
+            raise sgd.divergence()
+        warnings.warn(
+            f"stochastic_vb ended about {error:.2g} posterior sds per parameter from a "
+            "stationary point. Raise max_iter or radius, or change step_size.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    location, spread = q.mean[None], q.covariance()
+    spread = spread if isinstance(shape, Full) else spread[None]
+    coordinates = Coordinates(np.zeros(len(mean)), False)
+    return GaussianPosterior(
+        location, shape.covariance(spread, location.shape), coordinates
+    )
+
+
+def _read_start(start: int | ArrayLike) -> Array:
+    if np.ndim(start) == 0:
+        check_count("start, unless a vector,", start)
+        return np.zeros(np.asarray(start))
+    mean = check_array(start, ensure_2d=False, dtype=np.float64, input_name="start")
+    if mean.ndim != 1:
+        raise ValueError(f"start must be a vector; got shape {mean.shape}.")
+    return mean
+
+
+def _read_prior_precision(prior_scale: float | ArrayLike, size: int) -> Array:
+    if np.shape(prior_scale) not in [(), (size,)]:
+        raise ValueError(f"prior_scale must be one number or {size} of them.")
+    for scale in np.ravel(prior_scale).tolist():
+        check_positive("prior_scale", scale)
+    return np.full(size, prior_scale, dtype=np.float64) ** -2
+
+
+def _joint_gradient(
+    gradient: Callable[[Array], ArrayLike], alpha: float, prior: Array
+) -> Gradient:
+    def joint(points: Array) -> Array:
+        values = np.array(
+            [np.array(gradient(p.copy()), dtype=np.float64) for p in points]
+        )
+        if values.shape != points.shape:
+            raise ValueError(
+                f"gradient must return shape {prior.shape}; got {values.shape[1:]}."
+            )
+        return alpha * values - prior * points
+
+    return joint
+
+
+def _laplace(joint: Gradient, mean: Array, prior: Array, family: Family) -> Gaussian:
+    """Return the mode, and the family's factor for the curvature there."""
+    with np.errstate(all="ignore"):
+        for _ in range(3):  # each round is preconditioned by the last one's curvature
+            mean = _climb(joint, mean, _curvatures(joint, mean, prior))
+        diagonal = _curvatures(joint, mean, prior)
+        if not isinstance(family, Full):
+            return Gaussian(mean, family.tie(diagonal) ** -0.5)
+        scale = diagonal**-0.5
+        # Half of each coordinate's own sd, and in units of it.
+        steps = 0.5 * np.diag(scale)
+        secants = (joint(mean - steps) - joint(mean + steps)) * scale
+    if not np.isfinite(secants).all():
+        raise ValueError("gradient is not finite near the mode.")
+    values, vectors = np.linalg.eigh(0.5 * (secants + secants.T))
+    values = np.maximum(values, (prior * scale**2) @ vectors**2)  # the prior's at least
+    correlation = np.linalg.cholesky(vectors / values @ vectors.T)
+    return Gaussian(mean, scale[:, None] * correlation)
+
+
+def _curvatures(joint: Gradient, at: Array, prior: Array) -> Array:
+    """Return the Hessian's diagonal, from secants that widen toward one sd."""
+    out = prior.copy()
+    for j in range(len(at)):
+        width = 1e-6 * (abs(at[j]) + prior[j] ** -0.5)
+        for _ in range(3):
+            points = np.array([at, at])
+            points[:, j] += [-width, width]
+            behind, ahead = joint(points)[:, j]
+            if not np.isfinite(behind - ahead):
+                break
+            out[j] = max((behind - ahead) / (2.0 * width), prior[j])
+            width = out[j] ** -0.5
+    return out
+
+
+def _climb(joint: Gradient, at: Array, diagonal: Array) -> Array:
+    """Ascend by conjugate gradients, whose line search needs slopes but no values."""
+    slope = joint(at[None])[0]
+    direction = slope / diagonal
+    for _ in range(50 + 2 * len(at)):
+        if (size := slope @ (slope / diagonal)) < 1e-8:
+            break
+        at = at + _step_to_level(joint, at, direction) * direction
+        previous, slope = slope, joint(at[None])[0]
+        memory = max((slope - previous) @ (slope / diagonal) / size, 0.0)
+        direction = slope / diagonal + memory * direction
+        if not slope @ direction > 0:
+            direction = slope / diagonal
+    return at
+
+
+def _step_to_level(joint: Gradient, at: Array, direction: Array) -> float:
+    def slope(step: float) -> float:
+        value = float(joint((at + step * direction)[None])[0] @ direction)
+        return value if math.isfinite(value) else -1e300  # an overflow is too far
+
+    low, high = 0.0, 1.0
+    while slope(high) > 0:
+        low, high = high, 4.0 * high
+    return brentq(slope, low, high, rtol=1e-3, disp=False) if slope(low) > 0 else low
+
+
+def _residual(
+    joint: Gradient, q: Gaussian, family: Family, rng: np.random.Generator
+) -> float:
+    """Measure the ELBO's whitened gradient at ``q``, less its Monte Carlo error."""
+    noise = rng.standard_normal((200, len(q.mean)))
+    with np.errstate(all="ignore"):
+        ahead, behind = (
+            q.pull_back(joint(q.mean + s * q.spread(noise))) for s in (1, -1)
+        )
+        by_factor = (0.5 * (ahead - behind) + noise) * noise
+        draws = np.hstack(
+            [0.5 * (ahead + behind), [family.tie(row) for row in by_factor]]
+        )
+        excess = draws.mean(axis=0) ** 2 - 9.0 * draws.var(axis=0) / len(draws)
+        return math.sqrt(np.maximum(excess, 0.0).mean())

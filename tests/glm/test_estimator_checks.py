@@ -1,0 +1,30 @@
+from sklearn.base import clone, is_regressor
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from sk_tempered import (
+    TemperedVBLinearRegression,
+    TemperedVBLogisticRegression,
+    TemperedVBLogisticRegressionCV,
+    TemperedVBPoissonRegressor,
+)
+
+
+def expected_failures(estimator):
+    if not is_regressor(estimator):
+        return {}
+    reason = "Sets alpha=0.01 as a penalty; here that leaves two rows' worth of data."
+    return {"check_regressors_train": reason}
+
+
+@parametrize_with_checks(
+    [
+        TemperedVBLogisticRegression(),
+        TemperedVBLogisticRegression(family="diagonal"),
+        TemperedVBLogisticRegressionCV(),
+        TemperedVBLinearRegression(),
+        TemperedVBPoissonRegressor(),
+    ],
+    expected_failed_checks=expected_failures,
+)
+def test_scikit_learn_checks(estimator, check):
+    check(clone(estimator))
