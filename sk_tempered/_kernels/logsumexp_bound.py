@@ -44,7 +44,7 @@ def logsumexp_bound(
         for _ in range(_MAX_TRIALS):
             bound, entropy, s = _evaluate(mu, v, logits, p, spread)
             value[i], sharpness[i] = bound, s
-            if longest < 1e-6:  # the error after a Newton step is about its square
+            if longest < 1e-5:  # the error after a Newton step is about its square
                 break
             if bound >= best - 1e-12 * (1.0 + abs(best)):
                 best = bound

@@ -23,7 +23,7 @@ _PER_ROW_ENTRIES = 2**18
 _MIN_ROWS = 256  # below this, matrix products lose their efficiency
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DenseBlock:
     """Rows of Z, written out."""
 
@@ -54,16 +54,32 @@ class DenseBlock:
         """Return ``(Z * Z)' r`` for each row r."""
         return per_row @ self._squares
 
-    def quadratic(self, matrix: Array) -> Array:
-        """Return the diagonal of ``Z matrix Z'``."""
-        return np.einsum("ij,ij->i", self.values @ matrix, self.values)
+    def quadratics(self, matrices: Array) -> Array:
+        """Return the diagonal of ``Z M Z'`` for each matrix M."""
+        if len(matrices) == 1:
+            return np.einsum("ij,ij->i", self.values @ matrices[0], self.values)[None]
+        folded = matrices + matrices.swapaxes(1, 2)
+        np.einsum("mjj->mj", folded)[...] /= 2.0
+        out = np.zeros((len(matrices), len(self.values)))
+        for j, products in self._column_products():
+            out += folded[:, j, j:] @ products
+        return out
 
-    def gram(self, weights: Array) -> Array:
-        """Return ``Z' diag(weights) Z``."""
-        if weights.min() < 0:
-            return (self.values.T * weights) @ self.values
-        rooted = self.values * np.sqrt(weights)[:, None]
-        return rooted.T @ rooted  # a symmetric update: half the work
+    def grams(self, weights: Array) -> Array:
+        """Return ``Z' diag(w) Z`` for each row w; a single w must not be negative."""
+        if len(weights) == 1:
+            rooted = self.values * np.sqrt(weights.T)
+            return (rooted.T @ rooted)[None]  # a symmetric update: half the work
+        out = np.empty((self.values.shape[1], self.values.shape[1], len(weights)))
+        for j, products in self._column_products():
+            out[j, j:] = out[j:, j] = products @ weights.T
+        return np.moveaxis(out, 2, 0)
+
+    def _column_products(self) -> Iterator[tuple[int, Array]]:
+        """Yield each column times those from it on: work that all matrices share."""
+        columns = np.ascontiguousarray(self.values.T)
+        for j, column in enumerate(columns):
+            yield j, column * columns[j:]
 
     def columns(self, index: Array) -> Array:
         """Return some columns of Z."""
@@ -74,7 +90,7 @@ class DenseBlock:
         return DenseBlock(self.values * mask)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SparseBlock:
     """Rows of Z as CSR ``values`` less a dense ``offset`` in every row."""
 
@@ -112,18 +128,23 @@ class SparseBlock:
             csr.squares_transposed_times(*self._csr, offset, frozen(vector), row)
         return out
 
-    def quadratic(self, matrix: Array) -> Array:
-        """Return the diagonal of ``Z matrix Z'``."""
-        pull = matrix @ self.offset + self.offset @ matrix
-        out = 0.5 * pull @ self.offset - self.values @ pull
-        csr.quadratic(*self._csr, frozen(matrix), out)
+    def quadratics(self, matrices: Array) -> Array:
+        """Return the diagonal of ``Z M Z'`` for each matrix M."""
+        pulls = matrices @ self.offset + self.offset @ matrices
+        out = np.ascontiguousarray(
+            (0.5 * pulls @ self.offset - self.values @ pulls.T).T
+        )
+        for matrix, row in zip(matrices, out, strict=True):
+            csr.quadratic(*self._csr, frozen(matrix), row)
         return out
 
-    def gram(self, weights: Array) -> Array:
-        """Return ``Z' diag(weights) Z``."""
-        pull = 0.5 * weights.sum() * self.offset - weights @ self.values
-        out = np.outer(pull, self.offset) + np.outer(self.offset, pull)
-        csr.gram(*self._csr, frozen(weights), out)
+    def grams(self, weights: Array) -> Array:
+        """Return ``Z' diag(w) Z`` for each row w."""
+        pulls = 0.5 * np.outer(weights.sum(axis=1), self.offset) - weights @ self.values
+        half = np.ascontiguousarray(pulls)[:, :, None] * self.offset
+        out = np.add(half, half.swapaxes(1, 2), order="C")
+        for row, matrix in zip(weights, out, strict=True):
+            csr.gram(*self._csr, frozen(row), matrix)
         return out
 
     def columns(self, index: Array) -> Array:

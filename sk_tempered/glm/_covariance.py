@@ -1,7 +1,7 @@
 """The forms in which a covariance over (K, D) coefficients is stored."""
 
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
+from functools import cache
 from typing import Protocol
 
 import numpy as np
@@ -9,16 +9,23 @@ import numpy as np
 from sk_tempered._typing import Array
 from sk_tempered.glm._blocks import Block
 
+#: The pairs (j, k) of outputs with j <= k.
+upper_pairs = cache(np.triu_indices)
 
-class Covariance(Protocol):
+
+class PredictorCovariance(Protocol):
+    """What a pass over the rows asks of a covariance."""
+
+    def of_predictors(self, block: Block) -> Array:
+        """Return the covariance of each row's linear predictors, as (K, K, n)."""
+
+
+class Covariance(PredictorCovariance, Protocol):
     """What predictions and summaries ask of a covariance."""
 
     @property
     def per_row(self) -> int:
         """A measure of the temporaries that :meth:`of_predictors` needs for a row."""
-
-    def of_predictors(self, block: Block) -> Array:
-        """Return the covariance of each row's linear predictors, as (K, K, n)."""
 
     def variances(self) -> Array:
         """Return the diagonal, as (K, D)."""
@@ -40,10 +47,10 @@ class DenseCovariance:
     def of_predictors(self, block: Block) -> Array:
         n_outputs = len(self.values)
         out = np.empty((n_outputs, n_outputs, block.values.shape[0]))
-        for j, k in combinations_with_replacement(range(n_outputs), 2):
-            out[j, k] = out[k, j] = block.quadratic(self.values[j, :, k])
-        for k in range(n_outputs):
-            np.maximum(out[k, k], 0.0, out=out[k, k])  # against rounding
+        j, k = upper_pairs(n_outputs)
+        out[j, k] = out[k, j] = block.quadratics(self.values[j, :, k])
+        for own in np.einsum("kkn->kn", out):
+            np.maximum(own, 0.0, out=own)  # against rounding
         return out
 
     def variances(self) -> Array:

@@ -4,14 +4,15 @@ A covariance, precision or curvature is a (KD, KD) array in the full family, and
 (K, D) diagonal in the others. In both, ``np.vdot`` is the trace of a product.
 """
 
-from itertools import combinations_with_replacement
 from typing import TypeAlias
 
 import numpy as np
 
 from sk_tempered._typing import Array
 from sk_tempered.glm._blocks import Block
-from sk_tempered.glm._covariance import DenseCovariance, DiagonalCovariance
+from sk_tempered.glm._covariance import DenseCovariance, DiagonalCovariance, upper_pairs
+
+_BAND = 128
 
 
 class Full:
@@ -21,8 +22,8 @@ class Full:
         """Sum the rows' (K, K, n) curvatures into one over the coefficients."""
         n_outputs, width = len(per_row), block.values.shape[1]
         out = np.empty((n_outputs, width, n_outputs, width))
-        for j, k in combinations_with_replacement(range(n_outputs), 2):
-            out[j, :, k] = out[k, :, j] = block.gram(per_row[j, k])
+        j, k = upper_pairs(n_outputs)
+        out[j, :, k] = out[k, :, j] = block.grams(per_row[j, k])
         return out.reshape(n_outputs * width, -1)
 
     def covariance(self, matrix: Array, shape: tuple[int, ...]) -> DenseCovariance:
@@ -53,14 +54,12 @@ class Full:
 
     def sandwich(self, bread: Array, filling: Array) -> Array:
         """Return ``bread @ filling @ bread``."""
-        product = bread @ filling @ bread
-        return 0.5 * (product + product.T)
-
-    def relative_size(self, change: Array, covariance: Array) -> float:
-        """Bound the largest factor by which ``change`` alters the precision."""
-        ratio = covariance @ change
-        squared = ratio @ ratio
-        return abs(np.vdot(squared, squared.T)) ** 0.25
+        half, out = bread @ filling, np.empty(bread.shape)
+        for start in range(0, len(out), _BAND):  # only the lower triangle is computed
+            band, stop = slice(start, start + _BAND), start + _BAND
+            np.matmul(half[band], bread[:stop].T, out=out[band, :stop])
+            out[:start, band] = out[band, :start].T
+        return out
 
 
 class Diagonal:
@@ -91,9 +90,6 @@ class Diagonal:
 
     def sandwich(self, bread: Array, filling: Array) -> Array:
         return bread**2 * filling
-
-    def relative_size(self, change: Array, covariance: Array) -> float:
-        return np.abs(self.tie(change) * covariance).max()
 
 
 class Isotropic(Diagonal):

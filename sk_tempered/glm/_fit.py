@@ -90,6 +90,7 @@ def fit_glm(
         intercept_scale if settings.fit_intercept else None,
         scales.bounds,
         None if earlier is None else _carried_memory(earlier, coordinates),
+        refines=earlier is None and _is_scarce(columns, likelihood, settings),
     )
     if previous is None:
         mean = np.zeros((likelihood.n_outputs, rows.coordinates.width))
@@ -98,7 +99,7 @@ def fit_glm(
     else:
         start = _warm_start(objective, previous, coordinates, subspace, targets)
 
-    solution = _solve(objective, start, settings)
+    solution = _solve(objective, start, settings, coordinates.width)
     final = solution.evaluation
     state = State(
         likelihood,
@@ -153,8 +154,15 @@ def _working_rows(
     return reduced.located(reduced.coordinates, n_outputs), subspace
 
 
+def _is_scarce(columns: Moments, likelihood: Likelihood, settings: Settings) -> bool:
+    """Tell whether this is a full softmax model with few rows for each parameter."""
+    n_parameters = likelihood.n_outputs * len(columns.mean)
+    large = settings.family == "full" and likelihood.n_outputs > 1
+    return large and settings.alpha * columns.weight < 20 * n_parameters
+
+
 def _check_room(size: int) -> None:
-    needed = 8 * size**2 * (2 * HISTORY + 20)  # the history, and two evaluations
+    needed = 8 * size**2 * (3 * HISTORY + 20)  # the history, and two evaluations
     if needed > (available := _physical_memory()):
         raise ValueError(
             f'family="full" works on {size:,} x {size:,} matrices, and needs about '
@@ -202,10 +210,15 @@ def _warm_start(
     return Point(mean, site, previous.log_scales.clip(*objective.bounds))
 
 
-def _solve(objective: Objective, start: Point, settings: Settings) -> Solution:
+def _solve(
+    objective: Objective, start: Point, settings: Settings, width: int
+) -> Solution:
     if settings.solver == "newton":
         max_iter = settings.max_iter or _DEFAULT_NEWTON_STEPS
-        return solve_newton(objective, start, max_iter, settings.tol, settings.verbose)
+        # The tolerance is per coefficient. The softmax's bound earns one digit fewer.
+        n_outputs = len(start.mean)
+        tol = settings.tol * (n_outputs * width) ** 0.5 * (1 if n_outputs == 1 else 10)
+        return solve_newton(objective, start, max_iter, tol, settings.verbose)
     return solve_sgd(
         objective,
         start,
@@ -224,6 +237,6 @@ def _posterior(
     if subspace is not None:
         assert isinstance(spread, DenseCovariance)
         prior_variance = float(np.exp(2.0 * final.point.log_scales[0]))
-        mean = subspace.lift(mean)
-        spread = SubspaceCovariance(subspace, spread, prior_variance)
+        outer = SubspaceCovariance(subspace, spread, prior_variance)
+        return GaussianPosterior(subspace.lift(mean), outer, coordinates)
     return GaussianPosterior(mean, spread, coordinates)

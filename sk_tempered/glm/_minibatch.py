@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import repeat
 
 import numpy as np
@@ -109,4 +110,5 @@ def _evaluate(pilot: Evaluation, q: Gaussian) -> Evaluation | None:
     except np.linalg.LinAlgError:
         return None
     site = (precision - family.from_diagonal(pilot.prior)) * pilot.noise_variance
-    return objective.evaluate(Point(q.mean.reshape(mean.shape), site, log_scales))
+    point = Point(q.mean.reshape(mean.shape), site, log_scales)
+    return replace(objective, refines=False).evaluate(point)

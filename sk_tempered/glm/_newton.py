@@ -20,7 +20,7 @@ HISTORY = 8
 _HALVINGS = 30
 _ROUNDING = 1e-11  # relative changes of the bound below this may be noise
 _STALL_TOLERANCE = 1e-2  # accepted in place of `tol` once float64 can do no better
-_DRIFT = 0.4  # the relative change of q's precision that outdates the history
+_DRIFT = 0.2  # the relative change of q that outdates the history
 
 
 class Solution(NamedTuple):
@@ -35,8 +35,9 @@ class Solution(NamedTuple):
 
 
 class _Secant(NamedTuple):
-    step: Array
-    change: Array  # the fall in the gradient along the step
+    step: Point
+    change: Point  # the fall in the gradient along the step
+    residual: Point  # the same fall, in the residual
     curvature: float
 
 
@@ -46,28 +47,26 @@ def solve_newton(
     """Climb until the natural step is shorter than ``tol`` posterior sds."""
     current = first_evaluation(objective, start)
     history: deque[_Secant] = deque(maxlen=HISTORY)
-    path, error, stalled = [current.elbo], math.inf, False
+    path, stalled = [current.elbo], False
     for iteration in iterations(max_iter, "ELBO ascent", verbose):
-        gradient = current.gradient.flat()
-        direction = _direction(current, gradient, history)
+        direction = _direction(current, history)
         if iteration == 0:
-            direction[-2:] = 0.0  # the scales follow the mean, which has yet to move
-        else:
-            error = math.sqrt(abs(direction @ gradient))
-            if error < tol and (error := remaining_step(current)) < tol:
-                break
+            direction.log_scales[:] = (
+                0.0  # the scales follow the mean, which has yet to move
+            )
         better = _line_search(current, direction)
         if better is None:
             stalled = iteration > 0 and not history
-            if stalled:
+            if stalled or remaining_step(current) < tol:
                 break
             history.clear()
             continue
-        _remember(history, current, better)
-        current = better
+        previous, current = current, better
         path.append(current.elbo)
-    else:
-        error = remaining_step(current)
+        if remaining_step(current) < tol:
+            break
+        _remember(history, previous, current)
+    error = remaining_step(current)
     converged = error < tol or (stalled and error < _STALL_TOLERANCE)
     n_iter = max(len(path) - 1, 1)
     return Solution(current, np.array(path), n_iter, error, converged, stalled)
@@ -75,8 +74,8 @@ def solve_newton(
 
 def remaining_step(evaluation: Evaluation) -> float:
     """Return the length of the natural step, in posterior standard deviations."""
-    gradient = evaluation.gradient
-    return math.sqrt(abs(gradient.flat() @ evaluation.natural(gradient).flat()))
+    step = evaluation.natural(evaluation.residual)
+    return math.sqrt(abs(step.dot(evaluation.gradient)))
 
 
 def first_evaluation(objective: Objective, start: Point) -> Evaluation:
@@ -95,50 +94,59 @@ def first_evaluation(objective: Objective, start: Point) -> Evaluation:
 
 
 def _remember(history: deque[_Secant], old: Evaluation, new: Evaluation) -> None:
-    """Add a step to the history, or clear it if the step changed the metric."""
-    step = new.point.flat() - old.point.flat()
-    change = old.gradient.flat() - new.gradient.flat()
-    change[-2:] *= new.free_scales
-    site_step = (new.point.site - old.point.site) / new.noise_variance
-    drift = new.objective.family.relative_size(site_step, new.covariance)
-    if step @ change > 0 and drift < _DRIFT and np.abs(step[-2:]).max() < _DRIFT:
-        history.append(_Secant(step, change, step @ change))
+    """Add a step to the history, first dropping what a change of q has outdated."""
+    step = new.point.minus(old.point)
+    squared = np.vdot(step.site, old.covariance - new.covariance)
+    freedom = np.vdot(new.point.site, new.covariance) + 1e-300
+    drift = max(abs(squared / freedom) ** 0.5, *abs(step.log_scales) / 2)
+    if drift > _DRIFT:
+        history.clear()
+    if drift > 1.0:
+        return
+    fall = old.residual.minus(new.residual)
+    fall.log_scales[~new.free_scales] = 0.0
+    # Both ends are measured in the new metric, lest its drift pass for curvature.
+    change = fall._replace(site=new.lower(fall.site))
+    if (curvature := step.dot(change)) > 0:
+        history.append(_Secant(step, change, fall, curvature))
     else:
         history.clear()
 
 
-def _direction(at: Evaluation, gradient: Array, history: deque[_Secant]) -> Array:
-    """Apply the two-loop recursion around the natural metric."""
-    direction, weights = gradient.copy(), []
-    for step, change, curvature in reversed(history):
-        weights.append(step @ direction / curvature)
-        direction -= weights[-1] * change
-    direction = at.natural(at.point.like(direction)).flat()
+def _direction(at: Evaluation, history: deque[_Secant]) -> Point:
+    """Apply the two-loop recursion around the natural step."""
+    gradient, residual, weights = at.gradient, at.residual, []
+    for secant in reversed(history):
+        weights.append(secant.step.dot(gradient) / secant.curvature)
+        gradient = gradient.plus(-weights[-1], secant.change)
+        residual = residual.plus(-weights[-1], secant.residual)
+    direction = at.natural(residual)
     if history:
-        _, change, curvature = history[-1]
-        expected = change @ at.natural(at.point.like(change)).flat()
-        direction *= curvature / max(curvature, float(expected))
-    for step, change, curvature in history:
-        direction += (weights.pop() - change @ direction / curvature) * step
-    direction[-2:] *= at.free_scales
-    return direction
+        last = history[-1]
+        expected = last.change.dot(at.natural(last.residual))
+        if expected > last.curvature:
+            direction = direction.plus(last.curvature / expected - 1.0, direction)
+    for step, change, _, curvature in history:
+        direction = direction.plus(
+            weights.pop() - change.dot(direction) / curvature, step
+        )
+    return direction._replace(log_scales=direction.log_scales * at.free_scales)
 
 
-def _line_search(current: Evaluation, direction: Array) -> Evaluation | None:
+def _line_search(current: Evaluation, direction: Point) -> Evaluation | None:
     """Halve the step until the bound rises."""
-    objective, origin = current.objective, current.point.flat()
-    slope = direction @ current.gradient.flat()
+    objective, slope = current.objective, direction.dot(current.gradient)
     if not slope > 0:
         return None
-    length = 1.0 / float(np.abs(direction[-2:]).max(initial=1.0))
+    length = 1.0 / float(np.abs(direction.log_scales).max(initial=1.0))
     for _ in range(_HALVINGS):
-        target = origin + length * direction
-        target[-2:] = target[-2:].clip(*objective.bounds)
-        trial = objective.evaluate(current.point.like(target))
+        target = current.point.plus(length, direction)
+        target.log_scales[:] = target.log_scales.clip(*objective.bounds)
+        trial = objective.evaluate(target)
         if trial is not None:
             gain = trial.elbo - current.elbo
             if abs(gain) < _ROUNDING * abs(current.elbo):
-                gain = slope + direction @ trial.gradient.flat()  # the trapezoid rule
+                gain = slope + direction.dot(trial.gradient)  # the trapezoid rule
             if gain > 0:
                 return trial
         length /= 2

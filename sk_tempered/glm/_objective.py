@@ -13,9 +13,14 @@ import numpy as np
 
 from sk_tempered._typing import Array
 from sk_tempered.glm._blocks import Block
-from sk_tempered.glm._covariance import Covariance
+from sk_tempered.glm._covariance import (
+    DenseCovariance,
+    DiagonalCovariance,
+    PredictorCovariance,
+)
 from sk_tempered.glm._families import Family
 from sk_tempered.glm._likelihoods import Likelihood, Normal
+from sk_tempered.glm._refine import ScaledCovariance, refine
 from sk_tempered.glm._rows import Rows, Targets
 from sk_tempered.glm._sums import Memory, Sums
 
@@ -27,17 +32,17 @@ class Point(NamedTuple):
     site: Array
     log_scales: Array  # of the prior and of the noise
 
-    def flat(self) -> Array:
-        """Return one vector."""
-        return np.concatenate([part.ravel() for part in self])
+    def plus(self, factor: float, other: "Point") -> "Point":
+        """Return ``self + factor * other``."""
+        return Point(*(a + factor * b for a, b in zip(self, other, strict=True)))
 
-    def like(self, vector: Array) -> "Point":
-        """Undo :meth:`flat`."""
-        return Point(
-            vector[: self.mean.size].reshape(self.mean.shape),
-            vector[self.mean.size : -2].reshape(self.site.shape),
-            vector[-2:],
-        )
+    def minus(self, other: "Point") -> "Point":
+        """Return ``self - other``."""
+        return Point(*map(np.subtract, self, other))
+
+    def dot(self, other: "Point") -> float:
+        """Return the inner product."""
+        return float(sum(map(np.vdot, self, other)))
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,7 @@ class Objective:
 
     ``bounds`` holds the least and greatest log-scales in two rows; a scale is fixed
     where they meet. ``intercept_scale`` is None if the last column is no intercept.
+    With ``refines``, an evaluation first improves its point by cheap steps.
     """
 
     rows: Rows
@@ -55,6 +61,7 @@ class Objective:
     intercept_scale: float | None
     bounds: Array
     memory: Memory | None = None
+    refines: bool = False
 
     @property
     def coefficients(self) -> slice:
@@ -68,7 +75,7 @@ class Objective:
             precision[:, -1] = self.intercept_scale**-2.0
         return precision
 
-    def data_sums(self, mean: Array, covariance: Covariance | None) -> Sums:
+    def data_sums(self, mean: Array, covariance: PredictorCovariance | None) -> Sums:
         """Make one pass over the rows. ``None`` gives every predictor unit variance."""
         model = self.likelihood, self.family, self.alpha
         return self.rows.sum(partial(_block_sums, *model, mean, covariance))
@@ -89,7 +96,7 @@ def _block_sums(
     family: Family,
     alpha: float,
     mean: Array,
-    covariance: Covariance | None,
+    covariance: PredictorCovariance | None,
     block: Block,
     targets: Targets,
 ) -> Sums:
@@ -115,16 +122,20 @@ class Evaluation:
     """The bound at one point. Its derivatives are computed when first asked for."""
 
     def __init__(self, objective: Objective, point: Point) -> None:
-        family, mean = objective.family, point.mean
+        family, shape = objective.family, point.mean.shape
         self.objective, self.point = objective, point
         self.noise_variance = math.exp(2.0 * point.log_scales[1])
         self.prior = objective.prior_precision(point)
-        self.precision = family.tie(self._plus_prior(point.site))
-        self.covariance, log_determinant = family.invert(self.precision)
-        self.variances = family.diagonal(self.covariance, mean.shape)
-        self.spread: Covariance = family.covariance(self.covariance, mean.shape)
+        precision = family.tie(self._plus_prior(point.site))
+        self.covariance, log_determinant = family.invert(precision)
+        spread: PredictorCovariance = self.spread
+        if objective.refines:
+            spread = ScaledCovariance(self.spread)
+            self._refine(precision, spread)
+            log_determinant -= point.mean.size * math.log(spread.factor)
+        mean, self.variances = self.point.mean, family.diagonal(self.covariance, shape)
 
-        self.sums = objective.data_sums(mean, self.spread)
+        self.sums = objective.data_sums(mean, spread)
         if objective.memory is not None:
             self.sums += objective.memory.expected(family, mean, self.covariance)
         fit = self.sums.value / self.noise_variance
@@ -134,6 +145,21 @@ class Evaluation:
             )
         terms = self.prior * (mean**2 + self.variances) - 1.0 - np.log(self.prior)
         self.elbo = float(fit - 0.5 * (terms.sum() + log_determinant))
+
+    @property
+    def spread(self) -> DenseCovariance | DiagonalCovariance:
+        """The covariance, in the form that posteriors keep."""
+        return self.objective.family.covariance(self.covariance, self.prior.shape)
+
+    def _refine(self, precision: Array, spread: ScaledCovariance) -> None:
+        objective, (mean, _, log_scales) = self.objective, self.point
+        mean, dilation = refine(objective, mean, log_scales[0], self.prior, spread)
+        spread.factor = math.exp(2.0 * dilation)
+        self.covariance = spread.factor * self.covariance
+        point = Point(mean, precision, log_scales + np.array([dilation, 0.0]))
+        self.prior = objective.prior_precision(point)
+        site = precision / spread.factor - objective.family.from_diagonal(self.prior)
+        self.point = point._replace(site=site)
 
     def _plus_prior(self, site: Array) -> Array:
         prior = self.objective.family.from_diagonal(self.prior)
@@ -155,13 +181,27 @@ class Evaluation:
         return np.array(squares), np.array(freedom)
 
     @cached_property
+    def _site_step(self) -> Array:
+        return self.objective.family.tie(self.sums.curvature - self.point.site)
+
+    def lower(self, site_step: Array) -> Array:
+        """Turn a step of the site into a gradient, by q's Fisher information."""
+        sandwich = self.objective.family.sandwich(self.covariance, site_step)
+        return sandwich * (0.5 / self.noise_variance**2)
+
+    @property
+    def residual(self) -> Point:
+        """The gradient, with the site's part left as the step that it stands for."""
+        return self.gradient._replace(site=self._site_step)
+
+    @cached_property
     def gradient(self) -> Point:
         """The derivatives of the bound."""
         family, (mean, site, _) = self.objective.family, self.point
-        excess = family.tie(self.sums.curvature - site) / self.noise_variance
-        by_precision = 0.5 * family.sandwich(self.covariance, excess)
-        by_prior = self.prior * family.diagonal(by_precision, mean.shape)
-        by_site = by_precision / self.noise_variance
+        by_site = self.lower(self._site_step)
+        by_prior = (
+            self.noise_variance * self.prior * family.diagonal(by_site, mean.shape)
+        )
         through_q = (
             by_prior[:, self.objective.coefficients].sum(),
             np.vdot(by_site, site),
@@ -184,6 +224,8 @@ class Evaluation:
 
     @cached_property
     def _inverse_hessian(self) -> Array:
+        if self.objective.refines:  # the mean is already near its best
+            return self.covariance
         try:
             return self.objective.family.invert(self._plus_prior(self.sums.curvature))[
                 0
@@ -191,18 +233,15 @@ class Evaluation:
         except np.linalg.LinAlgError:  # collinear columns, and rounding
             return self.covariance
 
-    def natural(self, gradient: Point) -> Point:
-        """Turn a gradient into a step.
+    def natural(self, residual: Point) -> Point:
+        """Turn a residual into a step.
 
-        From the bound's own gradient this makes Newton's step for the mean, moves the
+        From the bound's own residual this makes Newton's step for the mean, moves the
         site to the likelihood's curvature, and updates the scales as MacKay does.
         """
-        family = self.objective.family
         squares, freedom = np.abs(self._scale_balance)
         return Point(
-            family.apply(self._inverse_hessian, gradient.mean),
-            2.0
-            * self.noise_variance**2
-            * family.sandwich(self.precision, gradient.site),
-            self.free_scales * gradient.log_scales / (squares + freedom + 1e-12),
+            self.objective.family.apply(self._inverse_hessian, residual.mean),
+            residual.site,
+            self.free_scales * residual.log_scales / (squares + freedom + 1e-12),
         )

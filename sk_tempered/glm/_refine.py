@@ -1,0 +1,113 @@
+"""Cheap steps between the costly ones, for softmax models with few rows a parameter.
+
+Such data are nearly separable. The bound then has a long valley along which the mean,
+the posterior's sds and the prior's all grow together. Moving the mean, or dilating
+along that valley, needs no new factorisation and no new per-row covariances.
+"""
+
+import math
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from scipy.optimize import minimize
+
+from sk_tempered._typing import Array
+from sk_tempered.glm._blocks import Block
+from sk_tempered.glm._covariance import Covariance
+from sk_tempered.glm._likelihoods import Likelihood
+from sk_tempered.glm._rows import Targets
+
+if TYPE_CHECKING:
+    from sk_tempered.glm._objective import Objective
+
+_STEPS = 4
+
+
+class ScaledCovariance:
+    """A covariance times ``factor``, that computes each living block's part once."""
+
+    def __init__(self, covariance: Covariance, factor: float = 1.0) -> None:
+        self.covariance, self.factor = covariance, factor
+        self._parts: WeakKeyDictionary[Block, Array] = WeakKeyDictionary()
+
+    def of_predictors(self, block: Block) -> Array:
+        """Return the covariance of each row's linear predictors, as (K, K, n)."""
+        if block not in self._parts:
+            self._parts[block] = self.covariance.of_predictors(block)
+        return self.factor * self._parts[block]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.covariance, self.factor)
+
+
+def refine(
+    objective: "Objective",
+    mean: Array,
+    log_prior_scale: float,
+    prior: Array,
+    spread: ScaledCovariance,
+) -> tuple[Array, float]:
+    """Return a better mean, and the log of a dilation of q and the prior together."""
+    shared = np.zeros(mean.shape, dtype=bool)
+    shared[:, objective.coefficients] = True
+    variances = spread.covariance.variances()
+    root = np.linalg.cholesky(spread.covariance.matrix().reshape(mean.size, -1))
+    low, high = objective.bounds[:, 0] - log_prior_scale
+    freedom = (1.0 - prior * variances)[shared].sum()
+    unit = (low < high) / math.sqrt(1.0 + abs(freedom))
+
+    def decode(z: Array) -> tuple[Array, float]:
+        dilation = min(max(unit * z[-1], low, -1.0), high, 1.0)
+        return math.exp(dilation) * (
+            mean + (root @ z[:-1]).reshape(mean.shape)
+        ), dilation
+
+    def loss(z: Array) -> tuple[float, Array]:
+        at, dilation = decode(z)
+        spread.factor = math.exp(2.0 * dilation)
+        model = objective.likelihood, objective.alpha
+        sums = objective.rows.sum(partial(_block_terms, *model, at, spread))
+        precision = np.where(shared, prior / spread.factor, prior)
+        squares = precision * (at**2 + spread.factor * variances)
+        value = sums[0] - 0.5 * squares.sum() + dilation * (~shared).sum()
+        slope = sums[2:] - (precision * at).ravel()
+        by_dilation = sums[2:] @ at.ravel() - sums[1] + (1.0 - squares)[~shared].sum()
+        by_dilation *= unit * (dilation == unit * z[-1])
+        return -value, -np.append(math.exp(dilation) * slope @ root, by_dilation)
+
+    origin = np.zeros(mean.size + 1)
+    first, slope = loss(origin)
+    # L-BFGS-B starts with a step of length one. In these units that is Newton's.
+    size = np.linalg.norm(slope)
+    if not 1e-6 < size < math.inf:
+        return mean, 0.0
+
+    def scaled(z: Array) -> tuple[float, Array]:
+        value, gradient = loss(size * z) if z.any() else (first, slope)
+        return (value - first) / size**2, gradient / size
+
+    options = {"maxiter": _STEPS, "maxls": 4, "ftol": 0.0, "gtol": 0.0}
+    return decode(
+        size * minimize(scaled, origin, jac=True, method="L-BFGS-B", options=options).x
+    )
+
+
+def _block_terms(
+    likelihood: Likelihood,
+    alpha: float,
+    mean: Array,
+    spread: ScaledCovariance,
+    block: Block,
+    targets: Targets,
+) -> Array:
+    """Return the expected log-likelihood, tr(curvature S), and then the gradient."""
+    covariance, weight = spread.of_predictors(block), alpha * targets.weight
+    value, slope, curvature = likelihood.expectations(
+        targets.y, block.times(mean), covariance
+    )
+    trace = np.einsum("jkn,jkn->n", curvature, covariance)
+    return np.append(
+        [weight @ value, weight @ trace], block.transposed_times(weight * slope)
+    )
