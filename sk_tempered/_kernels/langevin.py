@@ -6,7 +6,7 @@ import numpy as np
 
 from sk_tempered._kernels.elementary import exp_negative
 from sk_tempered._kernels.jit import inline, kernel
-from sk_tempered._kernels.logistic_score import Observations, score
+from sk_tempered._kernels.logistic_score import Observations, add_row_products, score
 from sk_tempered._typing import Array
 
 
@@ -22,16 +22,11 @@ class Path(NamedTuple):
 @inline
 def _precondition(metric: Array, vector: Array, out: Array) -> None:
     """Multiply by a symmetric matrix, or by a diagonal one given as a single row."""
-    size = len(vector)
-    if len(metric) < size:
-        for j in range(size):
-            out[j] = metric[0, j] * vector[j]
-        return
-    for j in range(size):
-        total = 0.0
-        for k in range(size):
-            total += metric[j, k] * vector[k]
-        out[j] = total
+    dense = len(metric) == len(vector)
+    for j in range(len(vector)):
+        out[j] = 0.0 if dense else metric[0, j] * vector[j]
+    if dense:
+        add_row_products(metric, vector, out)
 
 
 @inline

@@ -1,16 +1,10 @@
-"""The logistic log-likelihood and its gradient, in one pass over the design.
+"""The logistic log-likelihood and its gradient, in one pass over the design."""
 
-A dense design is an array of tiles, of shape (n_tiles, n_columns, tile_height). Every
-inner loop then runs down a column of one tile, whose length suits the vector unit
-however few the columns are, and the tile is still in cache for the gradient. A sparse
-design is the three arrays of a CSR matrix.
-"""
-
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from sk_tempered._kernels.elementary import sigmoid, softplus
+from sk_tempered._kernels.elementary import exp_negative, log1p_unit
 from sk_tempered._kernels.jit import inline, kernel
 from sk_tempered._typing import Array
 
@@ -19,95 +13,117 @@ COLUMN_GROUP = 4
 
 
 class Observations(NamedTuple):
-    """Rows ``x_i = matrix[i] - offset``, with labels of +1 or -1 and weights."""
+    """A matrix ``tiles + sparse - offset``, with labels of +1 or -1 and weights.
 
-    matrix: Array | tuple[Array, Array, Array]
+    ``tiles``, of shape (n_tiles, width, height), holds the columns ``tiled_columns`` of
+    ``height`` rows at a time. Inner loops run down a tile's columns, whose length suits
+    the vector unit however few they are, and the gradient finds the tile in cache. The
+    next three fields are a CSC matrix. Its indices are unsigned, which spares the test
+    for negative ones.
+    """
+
+    tiles: Array
+    tiled_columns: Array
+    values: Array
+    rows: Array
+    starts: Array
     offset: Array
     signs: Array
     weights: Array
 
 
 @inline
-def _to_residuals(predictor: Array, shift: float, signs: Array, weights: Array) -> Any:
-    """Overwrite predictors by their residuals; return log-likelihood and their sum."""
-    value = total = 0.0
-    for i in range(len(predictor)):
-        error = signs[i] * (shift - predictor[i])
-        residual = weights[i] * signs[i] * sigmoid(error)
-        value -= weights[i] * softplus(error)
-        total += residual
-        predictor[i] = residual
-    return value, total
+def _add_product(tile: Array, coef: Array, out: Array) -> None:
+    """Add ``coef @ tile`` to ``out``."""
+    for group in range(len(tile) // COLUMN_GROUP):
+        j = COLUMN_GROUP * group
+        a, b, c, d = coef[j], coef[j + 1], coef[j + 2], coef[j + 3]
+        for i in range(len(out)):
+            first = a * tile[j, i] + b * tile[j + 1, i]
+            out[i] += first + c * tile[j + 2, i] + d * tile[j + 3, i]
 
 
 @inline
-def _dense_score(
-    tiles: Array, data: Observations, position: Array, gradient: Array
-) -> float:
-    n_tiles, width, height = tiles.shape
-    coef, sums = np.zeros(width, tiles.dtype), np.zeros(width)
-    for j in range(len(position)):
-        coef[j] = position[j]
-    row = np.empty(height, tiles.dtype)
-    value = 0.0
-    for t in range(n_tiles):
-        tile, rows = tiles[t], slice(t * height, (t + 1) * height)
-        for i in range(height):
-            row[i] = 0.0
-        for group in range(width // COLUMN_GROUP):
-            j = COLUMN_GROUP * group
-            a, b, c, d = coef[j], coef[j + 1], coef[j + 2], coef[j + 3]
-            for i in range(height):
-                row[i] += (a * tile[j, i] + b * tile[j + 1, i]) + (
-                    c * tile[j + 2, i] + d * tile[j + 3, i]
-                )
-        value += _to_residuals(row, 0.0, data.signs[rows], data.weights[rows])[0]
-        for group in range(width // COLUMN_GROUP):
-            j = COLUMN_GROUP * group
-            a = b = c = d = tiles.dtype.type(0)
-            for i in range(height):
-                a += row[i] * tile[j, i]
-                b += row[i] * tile[j + 1, i]
-                c += row[i] * tile[j + 2, i]
-                d += row[i] * tile[j + 3, i]
-            sums[j] += a
-            sums[j + 1] += b
-            sums[j + 2] += c
-            sums[j + 3] += d
-    for j in range(len(position)):
-        gradient[j] = sums[j]
-    return value
+def add_row_products(matrix: Array, vector: Array, out: Array) -> None:
+    """Add ``matrix @ vector`` to ``out``, summing in the matrix's precision."""
+    zero = matrix.dtype.type(0)
+    n_groups = len(matrix) // COLUMN_GROUP
+    for group in range(n_groups):
+        j = COLUMN_GROUP * group
+        a = b = c = d = zero
+        for i in range(len(vector)):
+            a += vector[i] * matrix[j, i]
+            b += vector[i] * matrix[j + 1, i]
+            c += vector[i] * matrix[j + 2, i]
+            d += vector[i] * matrix[j + 3, i]
+        out[j] += a
+        out[j + 1] += b
+        out[j + 2] += c
+        out[j + 3] += d
+    for j in range(COLUMN_GROUP * n_groups, len(matrix)):
+        a = zero
+        for i in range(len(vector)):
+            a += vector[i] * matrix[j, i]
+        out[j] += a
 
 
 @inline
-def _sparse_score(
-    csr: Any, data: Observations, position: Array, gradient: Array
-) -> float:
-    values, columns, starts = csr  # unsigned, so no test for negative indices
-    shift = 0.0
-    for j in range(len(position)):
-        shift += data.offset[j] * position[j]
-        gradient[j] = 0.0
-    row = np.empty(len(data.signs))
-    for i in range(len(row)):
-        product = 0.0
-        for k in range(starts[i], starts[i + 1]):
-            product += values[k] * position[columns[k]]
-        row[i] = product
-    value, total = _to_residuals(row, shift, data.signs, data.weights)
-    for i in range(len(row)):
-        residual = row[i]
-        for k in range(starts[i], starts[i + 1]):
-            gradient[columns[k]] += values[k] * residual
-    for j in range(len(position)):
-        gradient[j] -= data.offset[j] * total
-    return value
+def _weighted_log1p(values: Array, weights: Array) -> float:
+    """Return ``weights @ log1p(values)``, for up to 1000 values between 0 and 1."""
+    product, n_unequal = 1.0, 0
+    for i in range(len(values)):
+        product *= 1.0 + values[i]
+        n_unequal += weights[i] != weights[0]
+    if n_unequal == 0:  # the usual case, and one logarithm serves
+        return weights[0] * np.log(product)
+    total = 0.0
+    for i in range(len(values)):
+        total += weights[i] * log1p_unit(values[i])
+    return total
 
 
 @kernel
 def score(data: Observations, position: Array, gradient: Array) -> float:
     """Return the log-likelihood at ``position``, and write its gradient."""
-    matrix = data.matrix
-    if isinstance(matrix, tuple):  # settled while compiling
-        return _sparse_score(matrix, data, position, gradient)
-    return _dense_score(matrix, data, position, gradient)
+    tiles, tiled_columns, values, rows, starts, offset, signs, weights = data
+    n_tiles, width, height = tiles.shape
+
+    # This holds the sparse columns' share of each predictor, and later the residuals.
+    by_row = np.zeros(n_tiles * height)
+    shift = 0.0
+    for j in range(len(position)):
+        entry = position[j]
+        shift += offset[j] * entry
+        for k in range(starts[j], starts[j + 1]):
+            by_row[rows[k]] += values[k] * entry
+
+    coef, sums = np.zeros(width, tiles.dtype), np.zeros(width)
+    for j in range(len(tiled_columns)):
+        coef[j] = position[tiled_columns[j]]
+    in_tile, tails = np.empty(height, tiles.dtype), np.empty(height)
+    value = total = 0.0
+    for t in range(n_tiles):
+        first = np.uint64(t * height)
+        for i in range(height):
+            in_tile[i] = by_row[first + np.uint64(i)] - shift
+        _add_product(tiles[t], coef, in_tile)
+        for i in range(height):
+            row = first + np.uint64(i)
+            error = -signs[row] * in_tile[i]
+            # The sigmoid and the softplus of the error, from one exponential.
+            tails[i] = tail = exp_negative(abs(error))
+            miss = (1.0 if error > 0.0 else tail) / (1.0 + tail)
+            value -= weights[row] * (error if error > 0.0 else 0.0)
+            by_row[row] = in_tile[i] = residual = weights[row] * signs[row] * miss
+            total += residual
+        value -= _weighted_log1p(tails, weights[t * height : (t + 1) * height])
+        add_row_products(tiles[t], in_tile, sums)
+
+    for j in range(len(position)):
+        entry = -offset[j] * total
+        for k in range(starts[j], starts[j + 1]):
+            entry += values[k] * by_row[rows[k]]
+        gradient[j] = entry
+    for j in range(len(tiled_columns)):
+        gradient[tiled_columns[j]] += sums[j]
+    return value

@@ -22,7 +22,7 @@ from sk_tempered._validation import (
 )
 from sk_tempered.posterior import Summary, parameter_names, summarize
 from sk_tempered.saem._chain import KERNELS
-from sk_tempered.saem._design import Design, make_design
+from sk_tempered.saem._design import Design
 from sk_tempered.saem._geometry import PRECONDITIONERS
 from sk_tempered.saem._posterior import SampledPosterior
 from sk_tempered.saem._sampling import Sample, SamplerSettings
@@ -131,7 +131,7 @@ class SampledLogisticRegression(PredictiveClassifierMixin, TemperedEstimator):
                 f"Only binary classification is supported. y has {len(self.classes_)} "
                 "classes: wrap the estimator in sklearn.multiclass.OneVsRestClassifier."
             )
-        return make_design(X, codes, self.alpha * weights, self.fit_intercept)
+        return Design(X, codes, self.alpha * weights, self.fit_intercept)
 
     def _sampler_settings(
         self, design: Design, usual_draws: int, **transitions: Any

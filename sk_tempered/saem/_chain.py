@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 KERNELS = ("ula", "mala")
 
 # ULA's automatic step is one that MALA would nearly always accept.
-_TARGET_ACCEPTANCE = {"mala": OPTIMAL_ACCEPTANCE, "ula": 0.98}
+_TARGET_ACCEPTANCE = {"mala": OPTIMAL_ACCEPTANCE, "ula": 0.99}
 
 # A stable ULA chain has log Metropolis ratios of order one a coordinate.
 _DIVERGENT_LOG_RATIO = -1e4

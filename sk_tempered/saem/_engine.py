@@ -52,7 +52,7 @@ def run_saem(
     step_size : "auto", float or callable, default="auto"
         The ``eta`` of ``z + eta D gradient + sqrt(2 eta D) noise``, or a function from
         the iteration to it. "auto" tunes a step for each block, to an acceptance
-        probability of 0.574 for MALA and 0.98 for ULA.
+        probability of 0.574 for MALA and 0.99 for ULA.
     gain : "auto", float or callable, default="auto"
         A number in (0, 1], or a function from the iteration, counted from 1, to such a
         number. "auto" is ``PowerDecay()``.

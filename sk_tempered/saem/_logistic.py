@@ -40,11 +40,7 @@ class LogisticChain:
         mala_step = 1.36 * design.size ** (-1 / 3)
         self.tuner = StepTuner(mala_step if kernel == "mala" else _ULA_STEP)
         per_coordinate = min(design.size, MAX_DENSE_FEATURES) + 50
-        cost = (
-            design.n_entries
-            + 10 * len(design.data.signs)
-            + per_coordinate * design.size
-        )
+        cost = design.cost + per_coordinate * design.size
         #: Transitions in one call of the kernel.
         self.span = max(1, _ENTRIES_PER_CALL // cost)
 
@@ -69,8 +65,9 @@ class LogisticChain:
         size = self.design.size
         length = self.step_size(step, geometry)
         # Where classes separate, the posterior ends in a wall far steeper than its
-        # average curvature. Automatic steps are cut short there, not flung back.
-        limit = np.inf if step else geometry.stiffness * (4 * size + 16)
+        # average curvature. Lest it fling the chain back, an automatic step's drift is
+        # never longer than its noise.
+        limit = np.inf if step else 2 * size / length
         path = Path(*np.empty((2, count, size)), *np.empty((2, count)))
         for start in range(0, count, self.span):
             part = Path(*(array[start : start + self.span] for array in path))

@@ -15,19 +15,15 @@ class Layout:
     """Where each entry of a dict lies in one vector. ``source`` is named in errors."""
 
     def __init__(self, example: Named, source: str) -> None:
-        if not isinstance(example, Mapping) or not example:
-            raise TypeError(
-                f"{source} must give a dict of numbers or arrays; got {example!r}."
-            )
         self.source = source
-        self.shapes = {name: np.shape(value) for name, value in example.items()}
+        self.shapes = self._shapes_of(example)
         ends = np.cumsum([np.size(value) for value in example.values()]).tolist()
         self.slices = dict(zip(example, map(slice, [0, *ends], ends), strict=True))
         self.size = ends[-1]
 
     def flatten(self, named: Named) -> Array:
         """Return the entries end to end, all finite."""
-        shapes = {name: np.shape(value) for name, value in named.items()}
+        shapes = self._shapes_of(named)
         if shapes != self.shapes:
             raise ValueError(
                 f"{self.source} must keep the same names and shapes, but "
@@ -53,3 +49,10 @@ class Layout:
     def name_at(self, index: int) -> str:
         """Return the name of the entry that holds a position of the vector."""
         return next(name for name, where in self.slices.items() if index < where.stop)
+
+    def _shapes_of(self, named: Named) -> dict[str, tuple[int, ...]]:
+        if not isinstance(named, Mapping) or not named:
+            raise TypeError(
+                f"{self.source} must give a dict of numbers or arrays; got {named!r}."
+            )
+        return {name: np.shape(value) for name, value in named.items()}

@@ -71,15 +71,25 @@ def step_at(step_size: Schedule | str, iteration: int) -> float | None:
 
 
 class StepTuner:
-    """Robbins-Monro search for the steps, one or many, that give an acceptance rate."""
+    """A search for the steps, one or many, that give an acceptance rate.
+
+    A step that follows the chain's latest moves biases the chain, by several percent in
+    one dimension. So steps change only after batches of moves, which grow ever longer.
+    """
 
     def __init__(self, step: Any, target: float = OPTIMAL_ACCEPTANCE) -> None:
         self.step = step
         self.target = target
         self.count = 0
+        self.batch_size, self.batch_total = 0, 0.0
 
     def update(self, acceptance: Any) -> None:
-        """Lengthen the steps whose moves were accepted too often; shorten the rest."""
+        """Lengthen the steps whose moves are accepted too often; shorten the rest."""
         self.count += 1
-        surplus = np.maximum((acceptance - self.target) / (1 - self.target), -5.0)
-        self.step = self.step * np.exp(0.4 * min(1, 10 / self.count) ** 0.6 * surplus)
+        self.batch_size += 1
+        self.batch_total = self.batch_total + acceptance
+        if self.batch_size > self.count // 30:
+            rate = self.batch_total / self.batch_size
+            surplus = np.maximum((rate - self.target) / (1 - self.target), -2.5)
+            self.step = self.step * np.exp(0.4 * surplus)
+            self.batch_size, self.batch_total = 0, 0.0
