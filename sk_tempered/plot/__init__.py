@@ -1,3 +1,8 @@
 """Plots in the style of scikit-learn's Display classes. They need matplotlib."""
 
-__all__: list[str] = []
+from sk_tempered.plot._saem import RelevanceDisplay, TraceDisplay
+
+__all__ = [
+    "RelevanceDisplay",
+    "TraceDisplay",
+]
