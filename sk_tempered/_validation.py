@@ -65,8 +65,10 @@ def _require(
 
 def check_per_row(name: str, values: ArrayLike | None, n_rows: int) -> Array:
     """Return one finite, non-negative float per row. ``None`` stands for ones."""
-    if values is None or _is_number(values):
-        values = np.full(n_rows, 1.0 if values is None else values)
+    if values is None:
+        return np.ones(n_rows)
+    if _is_number(values):
+        values = np.full(n_rows, values)
     checked = check_array(values, ensure_2d=False, dtype=np.float64, input_name=name)
     if checked.shape != (n_rows,):
         raise ValueError(

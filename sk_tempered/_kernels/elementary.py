@@ -23,13 +23,24 @@ def _float_from_bits(_context: Any, _bits: Any) -> Any:
     return types.float64(types.int64), generate
 
 
-@inline
-def polynomial(coefficients: tuple[float, ...], x: float) -> float:
-    """Evaluate by Horner's rule, highest power first."""
-    value = 0.0
-    for coefficient in coefficients:
-        value = value * x + coefficient
-    return value
+@intrinsic
+def polynomial(_context: Any, coefficients: Any, _x: Any) -> Any:
+    """Evaluate a tuple of coefficients at x by Horner's rule, highest power first.
+
+    The steps are written out here: LLVM leaves a long loop rolled, and then can't
+    vectorise the loop around it.
+    """
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        value, *rest = (
+            builder.extract_value(args[0], k) for k in range(len(coefficients))
+        )
+        for coefficient in rest:
+            product = builder.fmul(value, args[1], flags=["contract"])
+            value = builder.fadd(product, coefficient, flags=["contract"])
+        return value
+
+    return types.float64(coefficients, types.float64), generate
 
 
 @inline

@@ -46,11 +46,11 @@ class DenseCovariance:
 
     def of_predictors(self, block: Block) -> Array:
         n_outputs = len(self.values)
+        if n_outputs == 1:  # the maximum guards against rounding
+            return np.maximum(block.quadratics(self.values[:, :, 0]), 0.0)[None]
         out = np.empty((n_outputs, n_outputs, block.values.shape[0]))
         j, k = upper_pairs(n_outputs)
         out[j, k] = out[k, j] = block.quadratics(self.values[j, :, k])
-        for own in np.einsum("kkn->kn", out):
-            np.maximum(own, 0.0, out=own)  # against rounding
         return out
 
     def variances(self) -> Array:

@@ -8,6 +8,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from sk_tempered._kernels.jit import frozen
+from sk_tempered._kernels.triangular import invert_lower
 from sk_tempered._typing import Array
 from sk_tempered.glm._blocks import Block
 from sk_tempered.glm._covariance import DenseCovariance, DiagonalCovariance, upper_pairs
@@ -21,6 +23,8 @@ class Full:
     def curvature(self, block: Block, per_row: Array) -> Array:
         """Sum the rows' (K, K, n) curvatures into one over the coefficients."""
         n_outputs, width = len(per_row), block.values.shape[1]
+        if n_outputs == 1:
+            return block.grams(per_row[0])[0]
         out = np.empty((n_outputs, width, n_outputs, width))
         j, k = upper_pairs(n_outputs)
         out[j, :, k] = out[k, :, j] = block.grams(per_row[j, k])
@@ -45,8 +49,8 @@ class Full:
     def invert(self, matrix: Array) -> tuple[Array, float]:
         """Return the inverse and the log-determinant, or raise LinAlgError."""
         factor = np.linalg.cholesky(matrix)
-        root = invert_upper(factor.T)
-        return root @ root.T, 2.0 * np.log(factor.diagonal()).sum()
+        root = _invert_lower(factor)
+        return root.T @ root, 2.0 * np.log(factor.diagonal()).sum()
 
     def apply(self, matrix: Array, coefficients: Array) -> Array:
         """Return ``matrix @ coefficients``."""
@@ -108,17 +112,17 @@ FAMILIES: dict[str, Family] = {
 }
 
 
-def invert_upper(matrix: Array) -> Array:
-    """Invert an upper triangular matrix, by halves.
+def _invert_lower(matrix: Array) -> Array:
+    """Invert a lower triangular matrix, by halves.
 
     SciPy has a routine for this, but loads a second BLAS whose idle threads fight with
     NumPy's when a loop alternates between the two.
     """
-    if len(matrix) <= 32:
-        return np.linalg.inv(matrix)
-    half = len(matrix) // 2
-    out = np.zeros(matrix.shape)
-    out[:half, :half] = first = invert_upper(matrix[:half, :half])
-    out[half:, half:] = last = invert_upper(matrix[half:, half:])
-    out[:half, half:] = -first @ matrix[:half, half:] @ last
+    half, out = len(matrix) // 2, np.zeros(matrix.shape)
+    if half < 24:
+        invert_lower(frozen(matrix), out)
+        return out
+    out[:half, :half] = first = _invert_lower(matrix[:half, :half])
+    out[half:, half:] = last = _invert_lower(matrix[half:, half:])
+    out[half:, :half] = -last @ matrix[half:, :half] @ first
     return out

@@ -16,6 +16,7 @@ from sk_tempered.glm._minibatch import solve_sgd
 from sk_tempered.glm._newton import HISTORY, Solution, solve_newton
 from sk_tempered.glm._objective import Evaluation, Objective, Point
 from sk_tempered.glm._posterior import GaussianPosterior
+from sk_tempered.glm._refine import pays_to_refine
 from sk_tempered.glm._rows import LocalRows, Moments, Rows, Targets
 from sk_tempered.glm._scales import plan_intercept_scale, plan_scales
 from sk_tempered.glm._sgd import DEFAULT_STEPS, StepRule
@@ -90,7 +91,9 @@ def fit_glm(
         intercept_scale if settings.fit_intercept else None,
         scales.bounds,
         None if earlier is None else _carried_memory(earlier, coordinates),
-        refines=earlier is None and _is_scarce(columns, likelihood, settings),
+        refines=settings.family == "full"
+        and earlier is None
+        and pays_to_refine(likelihood, len(targets.y), len(columns.mean)),
     )
     if previous is None:
         mean = np.zeros((likelihood.n_outputs, rows.coordinates.width))
@@ -152,13 +155,6 @@ def _working_rows(
     subspace = Subspace.spanning(block, coordinates.has_intercept)
     reduced = LocalRows.of(subspace.project(block), rows.targets)
     return reduced.located(reduced.coordinates, n_outputs), subspace
-
-
-def _is_scarce(columns: Moments, likelihood: Likelihood, settings: Settings) -> bool:
-    """Tell whether this is a full softmax model with few rows for each parameter."""
-    n_parameters = likelihood.n_outputs * len(columns.mean)
-    large = settings.family == "full" and likelihood.n_outputs > 1
-    return large and settings.alpha * columns.weight < 20 * n_parameters
 
 
 def _check_room(size: int) -> None:

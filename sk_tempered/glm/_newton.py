@@ -101,7 +101,7 @@ def _remember(history: deque[_Secant], old: Evaluation, new: Evaluation) -> None
     drift = max(abs(squared / freedom) ** 0.5, *abs(step.log_scales) / 2)
     if drift > _DRIFT:
         history.clear()
-    if drift > 1.0:
+    if drift > (1.0 if new.objective.refines else 0.3):  # too long to be a secant
         return
     fall = old.residual.minus(new.residual)
     fall.log_scales[~new.free_scales] = 0.0

@@ -189,7 +189,7 @@ class Evaluation:
         sandwich = self.objective.family.sandwich(self.covariance, site_step)
         return sandwich * (0.5 / self.noise_variance**2)
 
-    @property
+    @cached_property
     def residual(self) -> Point:
         """The gradient, with the site's part left as the step that it stands for."""
         return self.gradient._replace(site=self._site_step)
@@ -233,15 +233,18 @@ class Evaluation:
         except np.linalg.LinAlgError:  # collinear columns, and rounding
             return self.covariance
 
+    @cached_property
+    def _scale_rates(self) -> Array:
+        return self.free_scales / (np.abs(self._scale_balance).sum(axis=0) + 1e-12)
+
     def natural(self, residual: Point) -> Point:
         """Turn a residual into a step.
 
         From the bound's own residual this makes Newton's step for the mean, moves the
         site to the likelihood's curvature, and updates the scales as MacKay does.
         """
-        squares, freedom = np.abs(self._scale_balance)
         return Point(
             self.objective.family.apply(self._inverse_hessian, residual.mean),
             residual.site,
-            self.free_scales * residual.log_scales / (squares + freedom + 1e-12),
+            self._scale_rates * residual.log_scales,
         )

@@ -1,8 +1,8 @@
-"""Cheap steps between the costly ones, for softmax models with few rows a parameter.
+"""Cheap steps between the costly ones, for classifiers in the full family.
 
-Such data are nearly separable. The bound then has a long valley along which the mean,
-the posterior's sds and the prior's all grow together. Moving the mean, or dilating
-along that valley, needs no new factorisation and no new per-row covariances.
+On nearly separable data the bound has a long valley along which the mean, the
+posterior's sds and the prior's all grow together. Moving the mean, or dilating along
+that valley, needs no new factorisation and no new per-row covariances.
 """
 
 import math
@@ -16,13 +16,22 @@ from scipy.optimize import minimize
 from sk_tempered._typing import Array
 from sk_tempered.glm._blocks import Block
 from sk_tempered.glm._covariance import Covariance
-from sk_tempered.glm._likelihoods import Likelihood
-from sk_tempered.glm._rows import Targets
+from sk_tempered.glm._likelihoods import Likelihood, Logistic
+from sk_tempered.glm._rows import CACHED_ENTRIES, Targets
 
 if TYPE_CHECKING:
     from sk_tempered.glm._objective import Objective
 
 _STEPS = 4
+
+
+def pays_to_refine(likelihood: Likelihood, n_rows: int, n_columns: int) -> bool:
+    """Tell whether such steps cost much less than a whole iteration."""
+    n_outputs = likelihood.n_outputs
+    if n_outputs > 1:
+        return n_rows < 20 * n_outputs * n_columns
+    stays_in_memory = n_rows * n_columns <= CACHED_ENTRIES
+    return isinstance(likelihood, Logistic) and n_columns >= 50 and stays_in_memory
 
 
 class ScaledCovariance:

@@ -12,7 +12,7 @@ from scipy import sparse
 from sk_tempered._typing import Array
 from sk_tempered.glm._blocks import Block, Coordinates
 
-_CACHED_ENTRIES = 2**20
+CACHED_ENTRIES = 2**20
 
 
 class Targets(NamedTuple):
@@ -118,7 +118,7 @@ class LocalRows:
 
     @cached_property
     def _cache(self) -> list[tuple[Block, Targets]] | None:
-        limit = _CACHED_ENTRIES * (8 if sparse.issparse(self.X) else 1)
+        limit = CACHED_ENTRIES * (8 if sparse.issparse(self.X) else 1)
         return list(self._build()) if self.X.size <= limit else None
 
 
