@@ -2,6 +2,7 @@
 
 from sk_tempered._version import __version__
 from sk_tempered.glm import (
+    GibbsVBClassifier,
     TemperedVBLinearRegression,
     TemperedVBLogisticRegression,
     TemperedVBLogisticRegressionCV,
@@ -13,6 +14,7 @@ from sk_tempered.saem import ARDLogisticSAEM, LangevinLogisticRegression
 
 __all__ = [
     "ARDLogisticSAEM",
+    "GibbsVBClassifier",
     "LangevinLogisticRegression",
     "TemperedVBLinearRegression",
     "TemperedVBLogisticRegression",

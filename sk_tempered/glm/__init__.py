@@ -1,5 +1,6 @@
 """Gaussian variational Bayes for generalised linear models."""
 
+from sk_tempered.glm._gibbs import GibbsVBClassifier
 from sk_tempered.glm._linear import TemperedVBLinearRegression
 from sk_tempered.glm._logistic import TemperedVBLogisticRegression
 from sk_tempered.glm._logistic_cv import TemperedVBLogisticRegressionCV
@@ -9,6 +10,7 @@ from sk_tempered.glm._stochastic_vb import stochastic_vb
 
 __all__ = [
     "GaussianPosterior",
+    "GibbsVBClassifier",
     "TemperedVBLinearRegression",
     "TemperedVBLogisticRegression",
     "TemperedVBLogisticRegressionCV",

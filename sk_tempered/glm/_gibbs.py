@@ -1,0 +1,204 @@
+"""A linear classifier from the Gibbs posterior of the hinge loss."""
+
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+
+from sk_tempered._base import atomic
+from sk_tempered._labels import encode_classes, read_labels
+from sk_tempered._typing import Array, MatrixLike, RandomStateLike
+from sk_tempered._validation import gather
+from sk_tempered.glm._base import GaussianVB
+from sk_tempered.glm._input import map_predictors
+from sk_tempered.glm._likelihoods import Hinge
+from sk_tempered.glm._rows import Targets
+
+
+class GibbsVBClassifier(ClassifierMixin, GaussianVB):
+    """A linear support vector classifier with a posterior, and a certifiable error.
+
+    It fits a Gaussian to the Gibbs posterior, ``exp(-alpha * total hinge loss)`` times
+    the prior, and predicts by that Gaussian's majority vote. It assumes no model of the
+    labels, so it gives no class probabilities; ``CalibratedClassifierCV`` adds them.
+    It takes two classes, and ``OneVsRestClassifier`` extends it to more. All
+    coefficients share one prior, so put the columns on a common scale.
+
+    Parameters
+    ----------
+    alpha : float, default=1.0
+        Weight of each row's loss, as the power of a likelihood would be. This is not
+        scikit-learn's penalty: smaller means more cautious.
+    family : {"full", "diagonal", "isotropic"}, default="full"
+        Form of the covariance.
+    prior_scale : "auto" or float, default="auto"
+        Prior standard deviation of each coefficient. ``"auto"`` maximises the ELBO.
+        The posterior's mode is a support vector machine with
+        ``C = alpha * prior_scale**2``.
+    intercept_scale : float, default=10.0
+        Prior standard deviation of the score at the weighted column means.
+    fit_intercept : bool, default=True
+        Whether the model has an intercept.
+    class_weight : dict, "balanced" or None, default=None
+        Factors on each class's loss, as in scikit-learn.
+    solver, step_size, radius, preconditioner, batch_size
+        The solver, as in :class:`TemperedVBLogisticRegression`.
+    max_iter, tol, warm_start, random_state, verbose
+        Its controls, as in :class:`TemperedVBLogisticRegression`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (2,)
+        The labels.
+    coef_, coef_std_ : ndarray of shape (1, n_features)
+        Posterior means and standard deviations.
+    intercept_ : ndarray of shape (1,)
+        Posterior mean of the intercept.
+    posterior_, prior_scale_, elbo_, elbo_path_, n_iter_
+        As in :class:`TemperedVBLogisticRegression`, with the negated loss in place of
+        the log-likelihood.
+
+    See Also
+    --------
+    sk_tempered.theory.risk_certificate : Bounds the error from the training rows alone.
+
+    Examples
+    --------
+    >>> from sk_tempered import GibbsVBClassifier
+    >>> from sk_tempered.datasets import make_sparse_logistic
+    >>> from sk_tempered.theory import risk_certificate
+    >>> X, y, _ = make_sparse_logistic(2000, 5, signal=6.0, random_state=0)
+    >>> model = GibbsVBClassifier().fit(X, y)
+    >>> round(1 - model.score(X, y), 2), round(risk_certificate(model, X, y), 2)
+    (0.08, 0.14)
+    """
+
+    __metadata_request__decision_function: ClassVar = {"return_std": True}
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        family: str = "full",
+        prior_scale: float | str = "auto",
+        intercept_scale: float = 10.0,
+        fit_intercept: bool = True,
+        class_weight: dict[Any, float] | str | None = None,
+        solver: str = "newton",
+        step_size: float | str = "auto",
+        radius: float | None = None,
+        preconditioner: str | None = "curvature",
+        batch_size: int | None = 256,
+        max_iter: int | None = None,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        random_state: RandomStateLike = None,
+        verbose: int = 0,
+    ) -> None:
+        super().__init__(
+            alpha,
+            family=family,
+            prior_scale=prior_scale,
+            intercept_scale=intercept_scale,
+            fit_intercept=fit_intercept,
+            solver=solver,
+            step_size=step_size,
+            radius=radius,
+            preconditioner=preconditioner,
+            batch_size=batch_size,
+            max_iter=max_iter,
+            tol=tol,
+            warm_start=warm_start,
+            random_state=random_state,
+            verbose=verbose,
+        )
+        self.class_weight = class_weight
+
+    @atomic
+    def fit(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Fit the posterior.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, Dask} of shape (n_samples, n_features)
+            Training rows.
+        y : array-like of shape (n_samples,)
+            Their labels, of two classes.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Factors on the rows' losses; 2 counts a row twice.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        X, settings, _ = self._begin(X, partial=False)
+        self.classes_, codes, weights = encode_classes(
+            read_labels(gather(y)), gather(sample_weight), self.class_weight
+        )
+        if len(self.classes_) > 2:
+            raise ValueError(
+                f"Only binary classification is supported. y has {len(self.classes_)} "
+                "classes: wrap the estimator in sklearn.multiclass.OneVsRestClassifier."
+            )
+        targets = Targets.of(codes, weights)
+        self._fit_rows(X, targets, Hinge(), settings, resume=False)
+        return self
+
+    def decision_function(
+        self, X: MatrixLike, return_std: bool = False
+    ) -> Array | tuple[Array, Array]:
+        """Return the scores, which are positive for ``classes_[1]``.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, Dask} of shape (n_samples, n_features)
+            Rows to score.
+        return_std : bool, default=False
+            Also return the scores' posterior standard deviations.
+
+        Returns
+        -------
+        mean : ndarray of shape (n_samples,)
+            Posterior means of the scores. The margins lie at -1 and 1.
+        std : ndarray of shape (n_samples,)
+            Only with ``return_std``. A share ``norm.cdf(mean / std)`` of the posterior
+            votes for ``classes_[1]``.
+        """
+        X = self._read_new(X)
+        moments = map_predictors(_moments, self.posterior_, X)
+        return (moments[:, 0], moments[:, 1]) if return_std else moments[:, 0]
+
+    def predict(self, X: MatrixLike) -> Array:
+        """Return the class that most of the posterior votes for.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, Dask} of shape (n_samples, n_features)
+            Rows to predict.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Labels from ``classes_``.
+        """
+        X = self._read_new(X)
+        return map_predictors(partial(_vote, self.classes_), self.posterior_, X)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+
+def _moments(mean: Array, covariance: Array) -> Array:
+    return np.column_stack([mean[0], np.sqrt(covariance[0, 0])])
+
+
+def _vote(classes: Array, mean: Array, covariance: Array) -> Array:
+    return classes[(mean[0] > 0).astype(int)]

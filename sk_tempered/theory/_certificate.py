@@ -1,0 +1,258 @@
+"""PAC-Bayes certificates: bounds on a classifier's true error from its training rows.
+
+The bound holds for every posterior at once, so how the posterior was found is
+irrelevant: alpha, weights, batches, solver and convergence are all free. What must not
+depend on the rows is the prior that it is compared with, and the map from raw rows to
+columns.
+"""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import brentq
+from scipy.special import ndtr, rel_entr
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+from sklearn.utils.validation import check_is_fitted
+
+from sk_tempered._labels import class_indices, read_labels
+from sk_tempered._typing import Array, MatrixLike
+from sk_tempered._validation import (
+    check_count,
+    check_fraction,
+    check_positive,
+    refuse_dask,
+)
+from sk_tempered.glm._gibbs import GibbsVBClassifier
+from sk_tempered.glm._input import map_predictors
+from sk_tempered.glm._logistic import LogisticPredictions
+from sk_tempered.metrics import final_model
+from sk_tempered.theory._complexity import complexity
+
+
+def risk_certificate(
+    estimator: Any, X: MatrixLike, y: ArrayLike, delta: float = 0.05
+) -> float:
+    """Bound a fitted classifier's true error, without held-out rows.
+
+    With probability at least ``1 - delta`` over the draw of the rows, the result is at
+    least the :func:`randomized_error` on new rows from the same source. The error of
+    ``predict``, a majority vote, is at most twice that.
+
+    It assumes only that the rows are independent draws, which resampled or selected
+    rows are not, and that the columns were defined without them. **A scaler fitted on
+    the same rows voids it**: fit the scaler on other rows. A learned prior scale and
+    the fit's centring are paid for in the bound. A numeric ``prior_scale`` is taken as
+    fixed in advance, so if you tuned it, pass the search rather than its winner.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted :class:`~sk_tempered.GibbsVBClassifier`, or a two-class
+        :class:`~sk_tempered.TemperedVBLogisticRegression` or its CV variant. It may be
+        inside a grid or randomised search, or end a Pipeline whose other steps are
+        stateless or frozen.
+    X : {array-like, sparse matrix} of shape (n_samples, n_features)
+        The rows it was fitted on. Other independent rows give a valid bound too.
+    y : array-like of shape (n_samples,)
+        Their labels. Each row counts once, whatever weights the fit used.
+    delta : float, default=0.05
+        The chance of failure allowed.
+
+    Returns
+    -------
+    float
+        The PAC-Bayes-kl upper bound, between 0 and 1.
+
+    Raises
+    ------
+    ValueError
+        If a Pipeline's earlier step learned from the rows.
+
+    Warns
+    -----
+    UserWarning
+        If every column has a mean of zero, as after a scaler fitted on these rows.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from sklearn.preprocessing import StandardScaler
+    >>> from sk_tempered.theory import GibbsVBClassifier, risk_certificate
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> X, y = StandardScaler().fit(X[:69]).transform(X[69:]), y[69:]
+    >>> risk_certificate(GibbsVBClassifier().fit(X, y), X, y) < 0.2
+    True
+    """
+    check_fraction("delta", delta)
+    model, X, codes = _read("risk_certificate", estimator, X, y)
+    kl = math.log(_count_priors(estimator))
+    kl += complexity(model.posterior_, model.prior_scale)
+    _warn_if_centred(X)
+    if math.isinf(kl):
+        return 1.0
+    error = _error(model, X, codes)
+    return pac_bayes_bound(error, kl=kl, n_samples=len(codes), delta=delta)
+
+
+def randomized_error(estimator: Any, X: MatrixLike, y: ArrayLike) -> float:
+    """Return the error rate of a classifier that draws its parameters for each row.
+
+    This is the quantity that :func:`risk_certificate` bounds. Each draw from the
+    posterior predicts by the sign of its score, and a tie is a coin toss. The average
+    over the draws is exact.
+
+    Parameters
+    ----------
+    estimator : estimator
+        As in :func:`risk_certificate`, but any Pipeline will do.
+    X : {array-like, sparse matrix} of shape (n_samples, n_features)
+        Rows to classify.
+    y : array-like of shape (n_samples,)
+        Their labels.
+
+    Returns
+    -------
+    float
+        Between 0 and 1.
+    """
+    return _error(*_read("randomized_error", estimator, X, y))
+
+
+def pac_bayes_bound(
+    error: float, *, kl: float, n_samples: int, delta: float = 0.05
+) -> float:
+    """Bound the true error of any randomised classifier, as Seeger and Maurer do.
+
+    Assumes independent rows, and a prior chosen without them. It needs no truth.
+
+    Parameters
+    ----------
+    error : float
+        The error rate on the training rows, averaged over the posterior.
+    kl : float
+        ``KL(posterior, prior)``, in nats.
+    n_samples : int
+        Number of training rows, n.
+    delta : float, default=0.05
+        The chance of failure allowed.
+
+    Returns
+    -------
+    float
+        The largest p for which the Kullback-Leibler divergence between coins of bias
+        ``error`` and p is at most ``(kl + log(2 sqrt(n) / delta)) / n``.
+
+    Examples
+    --------
+    >>> from sk_tempered.theory import pac_bayes_bound
+    >>> round(pac_bayes_bound(0.05, kl=20.0, n_samples=1000), 3)
+    0.117
+    """
+    check_positive("error", error, zero=True)
+    if error > 1:
+        raise ValueError(f"error must be at most 1; got {error!r}.")
+    check_positive("kl", kl, zero=True)
+    check_count("n_samples", n_samples)
+    check_fraction("delta", delta)
+    budget = (kl + math.log(2 * math.sqrt(n_samples)) - math.log(delta)) / n_samples
+    error, highest = float(error), math.nextafter(1.0, 0.0)
+
+    def excess(p: float) -> float:
+        return rel_entr(error, p) + rel_entr(1 - error, 1 - p) - budget
+
+    if excess(highest) <= 0:
+        return 1.0
+    return brentq(excess, error, highest, xtol=1e-15)
+
+
+def _read(
+    caller: str, estimator: Any, X: MatrixLike, y: ArrayLike
+) -> tuple[Any, Any, Array]:
+    """Return the innermost model, X as that sees it, and the labels as 0 and 1."""
+    refuse_dask(caller, X, y)
+    check_is_fitted(estimator)
+    model, X = final_model(estimator, X)
+    if not isinstance(model, GibbsVBClassifier | LogisticPredictions):
+        raise TypeError(
+            f"{caller} needs a GibbsVBClassifier or a TemperedVBLogisticRegression; "
+            f"got {type(model).__name__}."
+        )
+    if len(model.classes_) != 2:
+        raise ValueError(f"{caller} needs two classes; got {len(model.classes_)}.")
+    X, labels = model._read_new(X), read_labels(y)
+    codes = class_indices(model.classes_, labels)
+    if (codes < 0).any():
+        raise ValueError(
+            f"y has the label {labels[codes < 0].tolist()[0]!r}, which is not among "
+            f"the classes {model.classes_.tolist()}."
+        )
+    return model, X, codes
+
+
+def _error(model: Any, X: Any, codes: Array) -> float:
+    return float(map_predictors(_chance_of_error, model.posterior_, X, codes).mean())
+
+
+def _chance_of_error(mean: Array, covariance: Array, codes: Array) -> Array:
+    spread = np.sqrt(covariance[0, 0]) + 1e-200  # a row of zeros has none
+    return ndtr((1 - 2 * codes) * mean[0] / spread)
+
+
+def _warn_if_centred(X: Any) -> None:
+    """Catch the commonest leak: independent rows don't average to zero so exactly."""
+    if not isinstance(X, np.ndarray):
+        return
+    means, sizes = X.mean(axis=0, dtype=np.float64), X.max(axis=0)
+    if sizes.any() and (abs(means) <= 1e-7 * sizes).all():
+        warnings.warn(
+            "Every column of X has a mean of zero. If a scaler was fitted on these "
+            "rows, the certificate is void: fit the scaler on other rows.",
+            stacklevel=3,
+        )
+
+
+def _count_priors(estimator: Any) -> int:
+    """Count the priors that the rows chose among, or raise if that has no limit."""
+    if isinstance(estimator, FrozenEstimator):
+        return _count_priors(estimator.estimator)
+    if isinstance(estimator, Pipeline):
+        for name, step in estimator.steps[:-1]:
+            _check_fixed_in_advance(name, step)
+        return _count_priors(estimator.steps[-1][1])
+    if not hasattr(estimator, "best_estimator_"):
+        return 1
+    if not isinstance(estimator, GridSearchCV | RandomizedSearchCV):
+        raise ValueError(
+            f"{type(estimator).__name__} may choose its candidates by the rows. Use "
+            "GridSearchCV or RandomizedSearchCV, whose candidates can be paid for."
+        )
+    candidates, best = estimator.cv_results_["params"], estimator.best_estimator_
+    is_free = all(key == _path_to_alpha(best) for keys in candidates for key in keys)
+    return (1 if is_free else len(candidates)) * _count_priors(best)
+
+
+def _path_to_alpha(estimator: Any) -> str:
+    if not isinstance(estimator, Pipeline):
+        return "alpha"
+    name, last = estimator.steps[-1]
+    return f"{name}__{_path_to_alpha(last)}"
+
+
+def _check_fixed_in_advance(name: str, step: Any) -> None:
+    if step is None or isinstance(step, str | FrozenEstimator):
+        return
+    if isinstance(step, Pipeline):
+        for inner in step.steps:
+            _check_fixed_in_advance(*inner)
+    elif not hasattr(step, "__sklearn_tags__") or get_tags(step).requires_fit:
+        raise ValueError(
+            f"The Pipeline's step {name!r} was fitted on the same rows as the "
+            "classifier, which voids the certificate. Fit it on other rows, and wrap "
+            "it in sklearn.frozen.FrozenEstimator."
+        )

@@ -1,0 +1,63 @@
+"""How far a posterior lies from a prior that owes nothing to the training rows.
+
+A fit's own prior is no such prior. It is centred on the column means, and its scale may
+be learned. So the posterior is compared with independent normals around the origin of
+the user's coordinates. Where their scale isn't known in advance it comes from a fixed
+grid, whose points share the failure probability by a union bound.
+"""
+
+import math
+
+import numpy as np
+
+from sk_tempered._typing import Array
+from sk_tempered.glm._covariance import Covariance, DiagonalCovariance
+from sk_tempered.glm._posterior import GaussianPosterior
+from sk_tempered.glm._subspace import SubspaceCovariance
+
+
+def complexity(posterior: GaussianPosterior, prior_scale: float | str) -> float:
+    """Return ``KL(posterior, prior)`` plus the price of choosing that prior."""
+    squares = posterior.mean**2 + posterior.std**2
+    first = int(posterior._coordinates.has_intercept)
+    cross_entropy = _on_grid(squares[:first]) if first else 0.0
+    if isinstance(prior_scale, str):
+        cross_entropy += _on_grid(squares[first:])
+    else:
+        cross_entropy += _cross_entropy(squares[first:], math.log(prior_scale))
+    # Undoing the centring is a shear, which leaves the determinant as it is.
+    entropy = 0.5 * (len(squares) + _log_determinant(posterior._spread))
+    return max(cross_entropy - entropy, 0.0)
+
+
+def _cross_entropy(squares: Array, log_scale: float) -> float:
+    """Return ``-E log prior``, less the constant that the entropy has as well."""
+    return len(squares) * log_scale + 0.5 * squares.sum() * math.exp(-2 * log_scale)
+
+
+def _on_grid(squares: Array) -> float:
+    """Return the cross-entropy at the grid's nearest scale, plus that point's price.
+
+    The log-scales are the multiples of ``1 / sqrt(d)``, at which rounding costs about a
+    quarter of a nat at most. Each is weighted by a standard Cauchy law's mass in its
+    cell, so that the weights sum to one and no unit of measurement is out of reach.
+    """
+    spacing = len(squares) ** -0.5
+    log_scale = spacing * round(0.5 * math.log(squares.mean()) / spacing)
+    low, high = log_scale - spacing / 2, log_scale + spacing / 2
+    weight = (math.atan(high) - math.atan(low)) / math.pi
+    return _cross_entropy(squares, log_scale) - math.log(weight)
+
+
+def _log_determinant(covariance: Covariance) -> float:
+    """Work from the stored form, so that a wide fit needs no d x d matrix."""
+    if isinstance(covariance, DiagonalCovariance):
+        return np.log(covariance.values).sum()
+    if isinstance(covariance, SubspaceCovariance):
+        width, inner = covariance.subspace.rows.values.shape[1], covariance.inner
+        outside = (width - inner.values.shape[1]) * math.log(covariance.prior_variance)
+        return outside + _log_determinant(inner)
+    matrix = covariance.matrix()[0, :, 0]
+    std = np.sqrt(matrix.diagonal())
+    sign, log_determinant = np.linalg.slogdet(matrix / np.outer(std, std))
+    return log_determinant + 2 * np.log(std).sum() if sign > 0 else -math.inf
