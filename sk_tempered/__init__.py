@@ -1,6 +1,11 @@
 """scikit-learn estimators with Bayesian answers at the speed of point estimates."""
 
 from sk_tempered._version import __version__
+from sk_tempered.completion import (
+    VBMatrixCompletion,
+    VBMatrixImputer,
+    matrix_to_observations,
+)
 from sk_tempered.glm import (
     GibbsVBClassifier,
     TemperedVBLinearRegression,
@@ -20,7 +25,10 @@ __all__ = [
     "TemperedVBLogisticRegression",
     "TemperedVBLogisticRegressionCV",
     "TemperedVBPoissonRegressor",
+    "VBMatrixCompletion",
+    "VBMatrixImputer",
     "__version__",
     "lpd_scorer",
+    "matrix_to_observations",
     "stochastic_vb",
 ]

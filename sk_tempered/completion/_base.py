@@ -1,0 +1,54 @@
+"""The settings and diagnostics that the two matrix estimators share."""
+
+import warnings
+
+from sklearn.exceptions import ConvergenceWarning
+
+from sk_tempered._base import TemperedEstimator
+from sk_tempered._validation import check_count, check_positive
+from sk_tempered.completion._moments import Moments
+from sk_tempered.completion._noise import CommonNoise
+from sk_tempered.completion._prior import Hyperprior
+from sk_tempered.completion._solver import Settings, Solution
+
+_HELD_SWEEPS = 2
+
+
+class LowRankEstimator(TemperedEstimator):
+    """Base of the estimators that fit the low-rank model."""
+
+    alpha: float
+    max_rank: int
+    prior_shape: float
+    prior_rate: float
+    max_iter: int
+    tol: float
+    verbose: int
+
+    def _settings(self, family: type[Moments], noise: CommonNoise) -> Settings:
+        for name in ("alpha", "prior_shape", "prior_rate"):
+            check_positive(name, getattr(self, name))
+        check_count("max_rank", self.max_rank, minimum=0)
+        check_count("max_iter", self.max_iter)
+        check_positive("tol", self.tol, zero=True)
+        return Settings(
+            family=family,
+            hyperprior=Hyperprior(self.prior_shape, self.prior_rate),
+            noise=noise,
+            held_sweeps=_HELD_SWEEPS,
+            max_iter=self.max_iter,
+            tol=self.tol,
+            verbose=self.verbose,
+        )
+
+    def _store_path(self, solution: Solution) -> None:
+        self.elbo_path_ = solution.elbo_path
+        self.elbo_ = float(solution.elbo_path[-1])
+        self.n_iter_ = len(solution.elbo_path)
+        if not solution.converged:
+            warnings.warn(
+                f"{type(self).__name__} was still improving after max_iter="
+                f"{self.max_iter} sweeps. Raise max_iter or tol.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )

@@ -1,0 +1,499 @@
+"""Matrix completion as a scikit-learn regressor on pairs of ids."""
+
+import warnings
+from numbers import Number
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import ndtri
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from sk_tempered._base import atomic
+from sk_tempered._typing import Array, MatrixLike, RandomStateLike
+from sk_tempered._validation import (
+    check_count,
+    check_flag,
+    check_fraction,
+    check_option,
+    check_positive,
+    make_generator,
+    refuse_dask,
+)
+from sk_tempered.completion._base import LowRankEstimator
+from sk_tempered.completion._features import Features
+from sk_tempered.completion._ids import IdIndex, read_id_pairs, read_ids
+from sk_tempered.completion._model import Model
+from sk_tempered.completion._moments import FAMILIES
+from sk_tempered.completion._noise import CommonNoise
+from sk_tempered.completion._observations import Observations, read_values
+from sk_tempered.completion._recommend import by_draw, by_mean, by_quantile, top_columns
+from sk_tempered.completion._threads import threads
+from sk_tempered.completion._training import Structure, train
+
+_SIDES = ("rows", "columns")
+
+
+class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
+    """Bayesian low-rank matrix completion, with error bars and no penalty to tune.
+
+    Each row of ``X`` names a cell by its row id and column id, and ``y`` holds the
+    values, so that cross-validation splits the observations. A cell is an intercept,
+    plus a row bias and a column bias, plus the dot product of a row's and a column's
+    factors, plus normal noise. Variational Bayes learns all of these, the noise
+    variance, the strength of each prior and the rank.
+
+    Parameters
+    ----------
+    alpha : float, default=1.0
+        Power of the likelihood. This is not scikit-learn's penalty: smaller means more
+        cautious, with wider posteriors and fewer components.
+    max_rank : int, default=20
+        Number of components to start from. Those that the data do not support are
+        dropped. Time grows with its square; 0 fits biases alone.
+    family : {"full", "diagonal"}, default="full"
+        Covariance of each row's and column's posterior. ``"diagonal"`` needs memory in
+        proportion to the rank rather than its square, and its intervals can be too
+        narrow when ids have few observations.
+    noise_variance : "auto" or float, default="auto"
+        Variance of an observation about its cell, in the squared units of ``y``.
+    prior_shape, prior_rate : float, default=1.0 and 0.01
+        The Gamma prior on the precision of each component and of each side's biases,
+        for ``y`` scaled to unit variance.
+    fit_bias : bool, default=True
+        Whether to fit the intercept and the row and column biases.
+    use_pattern : bool, default=True
+        Whether prior means depend on which cells were observed. What people choose to
+        rate says much about their tastes.
+    clip : bool, default=True
+        Whether to clip point predictions to the range of the training values.
+    handle_unknown : {"prior", "error"}, default="prior"
+        Whether an unknown id is predicted from the prior or raises a ValueError.
+    max_iter : int, default=200
+        Most sweeps over the rows and columns.
+    tol : float, default=0.02
+        Stop once a sweep gains less ELBO than this many nats per row and column, or
+        a tenth of that while the squared error is still falling.
+    warm_start : bool, default=False
+        Whether ``fit`` starts from the previous fit's posteriors, matched by id.
+    n_jobs : int or None, default=None
+        Number of threads; -1 uses all cores. Results do not depend on it.
+    random_state : int, RandomState, Generator or None, default=0
+        Seeds the truncated SVDs at the start of a fit.
+    verbose : int, default=0
+        If positive, show a progress bar.
+
+    Attributes
+    ----------
+    row_ids_, column_ids_ : ndarray of shape (n_rows,) and (n_columns,)
+        The known ids: those observed in ``fit``, sorted if they can be, then those
+        that only have features or were folded in.
+    row_factors_, column_factors_ : ndarray of shape (n_ids, n_components)
+        Posterior means of the factors, in the order of the ids.
+    row_biases_, column_biases_ : ndarray of shape (n_rows,) and (n_columns,)
+        Posterior means of the biases.
+    intercept_ : float
+        The weighted mean of ``y``, or 0 without ``fit_bias``.
+    rank_ : int
+        Number of components that stand clear of the noise, biases aside. They come
+        first. Fainter ones may follow, since together they improve predictions.
+    max_rank_reached_ : bool
+        Whether ``rank_`` equals ``max_rank``, so that a higher limit may fit better.
+    component_strengths_ : ndarray of shape (n_components,)
+        Root mean square of each component's part in the matrix, in the units of ``y``.
+    noise_variance_ : float
+        The noise variance, learned or given.
+    pattern_used_ : bool
+        Whether the observation pattern was found to predict the values. If not, the
+        fit is the one that ``use_pattern=False`` gives.
+    elbo_ : float
+        The evidence lower bound at the end of ``fit``.
+    elbo_path_ : ndarray of shape (n_iter_,)
+        Its value after each sweep, which never falls.
+    n_iter_ : int
+        Number of sweeps made.
+    n_features_in_ : int
+        Always 2.
+    feature_names_in_ : ndarray of shape (2,)
+        The names of the id columns, if ``X`` had names that are strings.
+
+    See Also
+    --------
+    VBMatrixImputer : The same model as a transformer of tables with NaN.
+    matrix_to_observations : Turns a sparse or holed matrix into ``X`` and ``y``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sk_tempered import VBMatrixCompletion, matrix_to_observations
+    >>> rng = np.random.default_rng(0)
+    >>> matrix = rng.normal(size=(60, 2)) @ rng.normal(size=(2, 40))
+    >>> matrix += rng.normal(scale=0.3, size=matrix.shape)
+    >>> matrix[rng.random(matrix.shape) < 0.5] = np.nan
+    >>> model = VBMatrixCompletion().fit(*matrix_to_observations(matrix))
+    >>> model.rank_, round(model.noise_variance_**0.5, 1)
+    (2, 0.3)
+    >>> mean, std = model.predict([[0, 1], [5, 7]], return_std=True)
+    >>> columns, scores = model.recommend([0, 5], n=3)
+    >>> columns.shape
+    (2, 3)
+    """
+
+    __metadata_request__predict: ClassVar = {"return_std": True}
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 1.0,
+        max_rank: int = 20,
+        family: str = "full",
+        noise_variance: float | str = "auto",
+        prior_shape: float = 1.0,
+        prior_rate: float = 0.01,
+        fit_bias: bool = True,
+        use_pattern: bool = True,
+        clip: bool = True,
+        handle_unknown: str = "prior",
+        max_iter: int = 200,
+        tol: float = 0.02,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        random_state: RandomStateLike = 0,
+        verbose: int = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.max_rank = max_rank
+        self.family = family
+        self.noise_variance = noise_variance
+        self.prior_shape = prior_shape
+        self.prior_rate = prior_rate
+        self.fit_bias = fit_bias
+        self.use_pattern = use_pattern
+        self.clip = clip
+        self.handle_unknown = handle_unknown
+        self.max_iter = max_iter
+        self.tol = tol
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @atomic
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        row_features: Any = None,
+        column_features: Any = None,
+    ) -> Self:
+        """Learn the posterior from observed cells.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_observations, 2)
+            Row and column ids, of any hashable type. A cell may appear repeatedly.
+        y : array-like of shape (n_observations,)
+            The observed values.
+        sample_weight : array-like of shape (n_observations,), default=None
+            Multiplies each log-likelihood, so that 2 counts as two observations.
+            Weights that only express relative trust should average about 1.
+        row_features, column_features : DataFrame, mapping or tuple, default=None
+            Numeric features that inform the prior means: a pandas DataFrame indexed by
+            id, a mapping from id to features, or a pair ``(ids, table)``. Ids that are
+            not in ``X`` are predicted from their features alone, and ids that are not
+            listed take the mean features.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        structure = self._structure()
+        settings = self._settings(FAMILIES[self.family], CommonNoise())
+        generator = make_generator(self.random_state)
+        data = self._read_observations(X, y, sample_weight, reset=True)
+        features = _read_features(row_features, column_features)
+        previous = getattr(self, "_model", None) if self.warm_start else None
+        with threads(self.n_jobs) as workers:
+            model, solution = train(
+                data, features, structure, settings, previous, generator, workers
+            )
+        self._store(model)
+        self.rank_ = solution.rank
+        self.max_rank_reached_ = bool(solution.rank == self.max_rank)
+        self._store_path(solution)
+        return self
+
+    @atomic
+    def fold_in(
+        self,
+        X: MatrixLike = None,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        side: str = "auto",
+        row_features: Any = None,
+        column_features: Any = None,
+    ) -> Self:
+        """Add or update rows or columns in closed form, with the other side fixed.
+
+        An id keeps its earlier observations, except that values given here replace
+        earlier ones of the same cell. Ids that are new on the other side are added too.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_observations, 2), default=None
+            Row and column ids. Leave out ``X`` and ``y`` to add ids by features alone.
+        y : array-like of shape (n_observations,), default=None
+            The observed values.
+        sample_weight : array-like of shape (n_observations,), default=None
+            As in :meth:`fit`.
+        side : {"auto", "rows", "columns"}, default="auto"
+            The side whose ids in ``X`` are updated. ``"auto"`` means the columns if
+            ``X`` has only known rows and only unobserved columns, and else the rows.
+        row_features, column_features : DataFrame, mapping or tuple, default=None
+            New or changed features, with the columns that they had in :meth:`fit`.
+
+        Returns
+        -------
+        self
+            The estimator, which now knows these ids.
+        """
+        check_is_fitted(self)
+        check_option("side", side, ["auto", *_SIDES])
+        features = _read_features(row_features, column_features)
+        if X is None and y is None and any(features):
+            data = Observations.none()
+        else:
+            data = self._read_observations(X, y, sample_weight, reset=False)
+        for s in (0, 1):
+            _warn_of_other_type(self._model.sides[s].index, data.ids[s], s)
+        axis = self._model.newcomers(data) if side == "auto" else _SIDES.index(side)
+        with threads(self.n_jobs) as workers:
+            self._store(self._model.folded(data, features, axis, workers))
+        return self
+
+    def predict(self, X: MatrixLike, return_std: bool = False) -> Any:
+        """Predict cells by their posterior mean.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_cells, 2)
+            Row and column ids.
+        return_std : bool, default=False
+            Whether to return standard deviations too.
+
+        Returns
+        -------
+        mean : ndarray of shape (n_cells,)
+            Posterior means, within the training range if ``clip``.
+        std : ndarray of shape (n_cells,)
+            Standard deviations of new observations, noise included. Only returned if
+            ``return_std``.
+        """
+        codes = self._locate(X)
+        mean = self._model.mean(*codes)
+        mean = mean.clip(*self._model.value_range) if self.clip else mean
+        return (mean, self._model.predictive_std(*codes)) if return_std else mean
+
+    def predict_interval(self, X: MatrixLike, level: float = 0.9) -> Array:
+        """Return intervals for new observations of cells. They are never clipped.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_cells, 2)
+            Row and column ids.
+        level : float, default=0.9
+            Probability inside each interval.
+
+        Returns
+        -------
+        ndarray of shape (n_cells, 2)
+            Lower and upper ends, of the normal that has the predictive moments.
+        """
+        check_fraction("level", level)
+        codes = self._locate(X)
+        mean, std = self._model.mean(*codes), self._model.predictive_std(*codes)
+        return mean[:, None] + np.outer(std, [1, -1]) * ndtri((1 - level) / 2)
+
+    def log_predictive_density(self, X: MatrixLike, y: ArrayLike) -> Array:
+        """Return the log-density of each value under its predictive distribution.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_cells, 2)
+            Row and column ids.
+        y : array-like of shape (n_cells,)
+            The values to score.
+
+        Returns
+        -------
+        ndarray of shape (n_cells,)
+            Log-densities of the normal that has the unclipped predictive moments.
+        """
+        refuse_dask(self, y)
+        codes = self._locate(X)
+        mean, std = self._model.mean(*codes), self._model.predictive_std(*codes)
+        z = (read_values(y, len(mean)) - mean) / std
+        return -(z**2 + np.log(2 * np.pi)) / 2 - np.log(std)
+
+    def recommend(
+        self,
+        row_ids: ArrayLike,
+        n: int = 10,
+        *,
+        candidates: ArrayLike | None = None,
+        exclude_seen: bool = True,
+        rank_by: str = "mean",
+        quantile: float = 0.1,
+        random_state: RandomStateLike = None,
+    ) -> tuple[Array, Array]:
+        """Return the best columns for each row, best first.
+
+        Parameters
+        ----------
+        row_ids : array-like of shape (n_rows,)
+            The rows to recommend for.
+        n : int, default=10
+            Number of columns for each row.
+        candidates : array-like of shape (n_candidates,), default=None
+            The column ids to choose from, by default all known ones.
+        exclude_seen : bool, default=True
+            Whether to leave out the cells observed in :meth:`fit` or :meth:`fold_in`.
+        rank_by : {"mean", "quantile", "draw"}, default="mean"
+            The unclipped posterior mean, a quantile of the cell's posterior (without
+            the noise), or one draw of the matrix from the posterior, as in Thompson
+            sampling.
+        quantile : float, default=0.1
+            For ``rank_by="quantile"``. Low values favour safe choices, high ones
+            explore.
+        random_state : int, RandomState, Generator or None, default=None
+            For ``rank_by="draw"``.
+
+        Returns
+        -------
+        column_ids : ndarray of shape (n_rows, n)
+            The recommended ids. A row with fewer than ``n`` to choose from is filled
+            up with None.
+        scores : ndarray of shape (n_rows, n)
+            What they were ranked by, in the units of ``y``; ``-inf`` beside None.
+        """
+        check_is_fitted(self)
+        refuse_dask(self, row_ids, candidates)
+        check_count("n", n)
+        check_flag("exclude_seen", exclude_seen)
+        check_option("rank_by", rank_by, ["mean", "quantile", "draw"])
+        check_fraction("quantile", quantile)
+        generator = make_generator(random_state)
+        rows = self._find(0, read_ids(row_ids, "row_ids"))
+        ids, codes = self._candidates(candidates)
+        columns = self._model.sides[1].moments.take(codes)
+        if rank_by == "draw":
+            ranking = by_draw(columns, generator)
+        elif rank_by == "quantile":
+            ranking = by_quantile(columns, quantile)
+        else:
+            ranking = by_mean(columns)
+        with threads(self.n_jobs) as workers:
+            best, scores = top_columns(
+                self._model, rows, codes, ranking, n, exclude_seen, generator, workers
+            )
+        if np.isinf(scores).any():
+            return np.where(np.isinf(scores), np.array(None), ids[best]), scores
+        return np.asarray(ids[best]), scores
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = tags.input_tags.string = True
+        tags.regressor_tags.poor_score = True  # when continuous features pose as ids
+        return tags
+
+    def _structure(self) -> Structure:
+        for name in ("fit_bias", "use_pattern", "clip", "warm_start"):
+            check_flag(name, getattr(self, name))
+        check_option("family", self.family, FAMILIES)
+        check_option("handle_unknown", self.handle_unknown, ["prior", "error"])
+        check_positive("noise_variance", self.noise_variance, also=["auto"])
+        known = None if isinstance(self.noise_variance, str) else self.noise_variance
+        return Structure(
+            self.alpha, self.max_rank, self.fit_bias, self.use_pattern, known
+        )
+
+    def _store(self, model: Model) -> None:
+        self._model = model
+        self.row_ids_, self.column_ids_ = (side.index.ids for side in model.sides)
+        self.row_factors_, self.column_factors_ = model.factors(0), model.factors(1)
+        self.component_strengths_ = _rms(self.row_factors_) * _rms(self.column_factors_)
+        self.row_biases_, self.column_biases_ = model.biases(0), model.biases(1)
+        self.pattern_used_ = model.sides[0].covariates.pattern is not None
+        self.intercept_ = model.offset
+        self.noise_variance_ = model.noise * model.scale * model.scale
+
+    def _read_ids(self, X: MatrixLike, reset: bool) -> tuple[Array, Array]:
+        refuse_dask(self, X)
+        ids = read_id_pairs(X)
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        return ids
+
+    def _read_observations(
+        self, X: MatrixLike, y: Any, sample_weight: ArrayLike | None, reset: bool
+    ) -> Observations:
+        refuse_dask(self, y, sample_weight)
+        return Observations.read(self._read_ids(X, reset), y, sample_weight)
+
+    def _locate(self, X: MatrixLike) -> tuple[Array, Array]:
+        check_is_fitted(self)
+        rows, columns = self._read_ids(X, reset=False)
+        return self._find(0, rows), self._find(1, columns)
+
+    def _find(self, side: int, ids: Array) -> Array:
+        index = self._model.sides[side].index
+        codes = index.find(ids)
+        unknown = ids[codes < 0]
+        if len(unknown) and self.handle_unknown == "error":
+            raise ValueError(
+                f"Unknown ids among the {_SIDES[side]}, such as "
+                f"{unknown[:3].tolist()}. Add them with fold_in, or set "
+                'handle_unknown="prior".'
+            )
+        _warn_of_other_type(index, ids, side)
+        return codes
+
+    def _candidates(self, candidates: ArrayLike | None) -> tuple[Array, Array]:
+        if candidates is None:
+            return self.column_ids_, np.arange(len(self.column_ids_))
+        ids = IdIndex().extended(read_ids(candidates, "candidates")).ids
+        if len(ids) == 0:
+            raise ValueError("candidates is empty.")
+        return ids, self._find(1, ids)
+
+
+def _rms(factors: Array) -> Array:
+    return np.sqrt(np.mean(factors**2, axis=0))
+
+
+def _read_features(rows: Any, columns: Any) -> list[Features | None]:
+    return [
+        Features.read(rows, "row_features"),
+        Features.read(columns, "column_features"),
+    ]
+
+
+def _warn_of_other_type(index: IdIndex, ids: Array, side: int) -> None:
+    """Warn if every id is unknown and of another type, as "1" is after fitting on 1."""
+    if len(ids) == 0:
+        return
+    fitted, given = index.ids[:1].tolist()[0], ids[:1].tolist()[0]
+    both_numbers = isinstance(fitted, Number) and isinstance(given, Number)
+    alike = both_numbers or isinstance(fitted, type(given))
+    if not alike and (index.find(ids) < 0).all():
+        warnings.warn(
+            f"Every id given for the {_SIDES[side]} is unknown. The model was fitted "
+            f"on ids of type {type(fitted).__name__}, such as {fitted!r}, and these "
+            f"are of type {type(given).__name__}, such as {given!r}.",
+            stacklevel=4,
+        )

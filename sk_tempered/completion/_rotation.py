@@ -1,0 +1,80 @@
+"""The change of basis between sweeps, which also finds and drops dead components.
+
+Mapping rows by T and columns by its inverse transpose leaves every cell alone, so T is
+free to suit the prior. Coordinate ascent alone takes hundreds of sweeps to get there.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sk_tempered._typing import Array
+from sk_tempered.completion._moments import FACTORS, Moments
+from sk_tempered.completion._prior import Hyperprior
+
+
+def best_basis(
+    scatters: Sequence[Array],
+    shape: tuple[int, int],
+    has_bias: Sequence[bool],
+    hyperprior: Hyperprior,
+) -> list[Array]:
+    """Return the maps of the rows' and the columns' vectors, strongest factor first."""
+    maps = [np.eye(len(scatter)) for scatter in scatters]
+    balanced = _balance([s[FACTORS, FACTORS] for s in scatters], shape, hyperprior)
+    for side in np.flatnonzero(has_bias).tolist():
+        # What the factors predict of a bias moves into the other side's factor means.
+        scatter = scatters[side]
+        slope = np.linalg.solve(scatter[FACTORS, FACTORS], scatter[FACTORS, side])
+        shear = np.zeros_like(scatter)
+        shear[FACTORS, side] = slope
+        maps[side] -= maps[side] @ shear
+        maps[1 - side] += maps[1 - side] @ shear.T
+    for matrix, block in zip(maps, balanced, strict=True):
+        matrix[:, FACTORS] = matrix[:, FACTORS] @ block
+    return maps
+
+
+def _balance(
+    scatters: list[Array], shape: tuple[int, int], hyperprior: Hyperprior
+) -> list[Array]:
+    """Make both scatter matrices diagonal, in the ratio that maximises the ELBO."""
+    left, right = map(np.linalg.cholesky, scatters)
+    p, product, q = np.linalg.svd(left.T @ right)
+    # The diagonals x and y have x y = product^2. The ELBO is stationary where
+    # x - y = (m - p) gamma, which is a quadratic in the larger side's diagonal.
+    shift = abs(shape[0] - shape[1]) * hyperprior.rate
+    small, large = sorted(hyperprior.shape + size for size in shape)
+    larger = (shift + np.sqrt(shift**2 + 4 * small * large * product**2)) / (2 * small)
+    x = larger if shape[0] >= shape[1] else product**2 / larger
+    return [
+        np.linalg.solve(left.T, p) * np.sqrt(x),
+        np.linalg.solve(right.T, q.T) * product / np.sqrt(x),
+    ]
+
+
+def signal_share(
+    moments: Moments, weights: Array, matrix: Array, centred: bool
+) -> Array:
+    """Return the part of each mapped factor's variation that is in its posterior mean.
+
+    It runs from 0, when the data say nothing about the factor, to 1. Pass ``centred``
+    if the other side has a bias, to which a constant factor would add nothing.
+    """
+    weights, matrix = weights / weights.sum(), matrix[:, FACTORS]
+    means = moments.mean @ matrix
+    constant = (weights @ means) ** 2 if centred else 0.0
+    second = np.diag(matrix.T @ moments.total(weights) @ matrix)
+    return (weights @ means**2 - constant) / (second - constant)
+
+
+def break_even_share(weights: Sequence[Array]) -> float:
+    """Return the product of both sides' shares at which a component raises the ELBO.
+
+    This is the threshold of a fully observed matrix, of the size that the weights
+    amount to. The best component of pure noise gets about half way to it.
+    """
+    small, large = sorted(side.sum() ** 2 / np.sum(side**2) for side in weights)
+    aspect = small / large
+    snr = 2.51 * np.sqrt(aspect)
+    return snr / ((1 + snr) * (1 + aspect / snr))

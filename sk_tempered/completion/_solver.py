@@ -1,0 +1,223 @@
+"""Coordinate ascent on the ELBO of the matrix model."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from sk_tempered._progress import iterations
+from sk_tempered._typing import Array
+from sk_tempered.completion._half_sweep import Update, half_sweep
+from sk_tempered.completion._moments import FACTORS, DiagonalMoments, Moments
+from sk_tempered.completion._noise import CommonNoise
+from sk_tempered.completion._prior import Hyperprior, Prior, Regression
+from sk_tempered.completion._problem import Problem
+from sk_tempered.completion._rotation import best_basis, break_even_share, signal_share
+from sk_tempered.completion._start import Start
+from sk_tempered.completion._threads import Workers
+
+_DEAD_SHARE = 0.005  # a component with less signal than this is dropped
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to fit."""
+
+    family: type[Moments]
+    hyperprior: Hyperprior
+    noise: CommonNoise
+    held_sweeps: int  # before the noise variance is learned
+    max_iter: int
+    tol: float
+    verbose: int
+
+
+class State(NamedTuple):
+    """The variational posterior. Pairs hold the rows' entry, then the columns'."""
+
+    moments: Sequence[Moments]
+    priors: Sequence[Prior]
+    scatters: Sequence[Array]  # of the vectors about their prior means
+    noise: Array
+    elbo: float
+    error: float = np.inf  # the expected squared error of the observations
+
+
+class Solution(NamedTuple):
+    """What the solver found. The first ``rank`` components stand clear of the noise."""
+
+    state: State
+    rank: int
+    elbo_path: Array
+    converged: bool
+
+    def rescaled(self, problem: Problem, scale: Array) -> "Solution":
+        """Restate the ELBO for values that are ``scale`` times the problem's."""
+        log_jacobian = np.sum(problem.weights[1] * np.log(scale))
+        return self._replace(elbo_path=self.elbo_path - log_jacobian)
+
+
+def solve(
+    problem: Problem,
+    regressions: Sequence[Regression],
+    start: Start,
+    settings: Settings,
+    workers: Workers,
+) -> Solution:
+    """Sweep until the fit has settled, or for ``max_iter`` sweeps."""
+    solver = _Solver(problem, regressions, settings, start.means[0].shape[1], workers)
+    state, path, converged = solver.first_state(start), [], False
+    for count in iterations(settings.max_iter, "sweeps", settings.verbose):
+        previous, learn_noise = state, count >= settings.held_sweeps
+        state, rank = solver.step(state, learn_noise)
+        path.append(state.elbo)
+        if learn_noise and _settled(previous, state, settings.tol, sum(problem.shape)):
+            converged = True
+            break
+    return Solution(state, rank, np.array(path), converged)
+
+
+def _settled(before: State, after: State, tol: float, n_ids: int) -> bool:
+    gain = (after.elbo - before.elbo) / n_ids
+    # With few cells per id the ELBO can crawl while the error still falls briskly.
+    falling = before.error - after.error > tol / 4 * before.error
+    return bool(gain < (tol / 10 if falling else tol))
+
+
+class _Solver:
+    def __init__(
+        self,
+        problem: Problem,
+        regressions: Sequence[Regression],
+        settings: Settings,
+        width: int,
+        workers: Workers,
+    ) -> None:
+        self.problem, self.regressions = problem, regressions
+        self.settings, self.workers = settings, workers
+        # Only the side that is updated last has to follow a change of basis, so that is
+        # the smaller one. The other is recomputed, always into the same memory.
+        rows, columns = problem.shape
+        self.last = int(settings.noise.per_column or columns <= rows)
+        size = len(settings.family.entries(width)[0])
+        self.clear_share = max(break_even_share(problem.weights), _DEAD_SHARE)
+        self.memory = np.empty(problem.shape[1 - self.last] * size)
+
+    def first_state(self, start: Start) -> State:
+        moments = []
+        for side in (0, 1):
+            family = self.settings.family if side == self.last else DiagonalMoments
+            moments.append(family.independent(start.means[side], start.variances[side]))
+        state = self.fit_priors(moments, self.settings.noise.start(start.noise))
+        return state._replace(elbo=-np.inf)
+
+    def step(self, state: State, learn_noise: bool) -> tuple[State, int]:
+        """Change basis and sweep; return the new state and its rank."""
+        maps, rank = self.new_basis(state)
+        scatters = [m.T @ s @ m for m, s in zip(maps, state.scatters, strict=True)]
+        coefficients = [state.priors[s].coefficients @ maps[s] for s in (0, 1)]
+        priors = self.priors(coefficients, scatters)
+        given = state.moments[self.last].transformed(maps[self.last])
+        new = self.sweep(given, priors, state.noise, learn_noise)
+        if new.elbo < state.elbo:
+            # Dropping components, or rotating the diagonal family, can lose a little.
+            given = state.moments[self.last]
+            new = self.sweep(given, state.priors, state.noise, learn_noise)
+        return new, rank
+
+    def new_basis(self, state: State) -> tuple[list[Array], int]:
+        """Return maps onto the living components, and how many are clear of noise."""
+        problem = self.problem
+        maps = best_basis(
+            state.scatters, problem.shape, problem.has_bias, self.settings.hyperprior
+        )
+        rows, columns = map(
+            signal_share, state.moments, problem.weights, maps, problem.has_bias[::-1]
+        )
+        share = rows * columns
+        clear = share > self.clear_share
+        faint = ~clear & (share > _DEAD_SHARE)
+        order = np.concatenate([np.flatnonzero(clear), np.flatnonzero(faint)])
+        slots = np.append([0, 1], FACTORS.start + order)
+        return [matrix[:, slots] for matrix in maps], int(clear.sum())
+
+    def sweep(
+        self, given: Moments, priors: Sequence[Prior], noise: Array, learn_noise: bool
+    ) -> State:
+        """Update both sides, starting from the ``given`` last one, then the rest."""
+        problem, model = self.problem, self.settings.noise
+        first = self.update(1 - self.last, given, priors, noise)
+        last = self.update(self.last, first.moments, priors, noise)
+        if model.per_column:
+            errors, weights = problem.squares + last.misfit, problem.weights[1]
+        else:
+            errors = problem.squares.sum() + last.misfit.sum(keepdims=True)
+            weights = problem.weights[1].sum(keepdims=True)
+        if learn_noise:
+            noise = model.update(noise, errors, weights)
+        moments = [first.moments, last.moments]
+        state = self.fit_priors(moments if self.last else moments[::-1], noise)
+        rest = model.objective(noise, errors, weights) + first.entropy + last.entropy
+        if not np.isfinite(state.elbo + rest):
+            raise FloatingPointError(
+                "The fit overflowed. Check for extreme values of alpha, sample_weight "
+                "or noise_variance."
+            )
+        return state._replace(elbo=state.elbo + rest, error=errors.sum())
+
+    def update(
+        self, side: int, other: Moments, priors: Sequence[Prior], noise: Array
+    ) -> Update:
+        cells, covariates = self.problem.cells[side], self.regressions[side].covariates
+        if side == 0 and len(noise) > 1:
+            cells, noise = cells.scaled(1 / noise), np.ones(1)
+        memory = None if side == self.last else self.memory
+        return half_sweep(
+            cells, other, covariates, priors[side], noise, self.workers, memory
+        )
+
+    def fit_priors(self, moments: Sequence[Moments], noise: Array) -> State:
+        """Return a state whose ``elbo`` holds the priors' terms alone."""
+        regressions, hyperprior = self.regressions, self.settings.hyperprior
+        fits = [regressions[side].fit(moments[side]) for side in (0, 1)]
+        coefficients, scatters = zip(*fits, strict=True)
+        shared = np.diag(sum(scatters))[FACTORS]
+        elbo = hyperprior.log_evidence(shared, sum(self.problem.shape))
+        for side, regression in enumerate(regressions):
+            elbo += regression.log_det * (len(shared) + regression.has_bias) / 2
+            if regression.has_bias:
+                size = self.problem.shape[side]
+                elbo += hyperprior.log_evidence(scatters[side][side, side], size)
+        return State(
+            moments, self.priors(coefficients, scatters), scatters, noise, elbo
+        )
+
+    def priors(
+        self, coefficients: Sequence[Array], scatters: Sequence[Array]
+    ) -> list[Prior]:
+        """Pair coefficients with variances: shared for factors, separate for biases."""
+        shape, variance_of = self.problem.shape, self.settings.hyperprior.variance
+        variances = np.zeros((2, len(scatters[0])))
+        shared = np.diag(scatters[0] + scatters[1])[FACTORS]
+        variances[:, FACTORS] = variance_of(shared, sum(shape))
+        for side in np.flatnonzero(self.problem.has_bias).tolist():
+            variances[side, side] = variance_of(scatters[side][side, side], shape[side])
+        return list(map(Prior, coefficients, variances))
+
+
+def check_memory(family: type[Moments], n_ids: int, rank: int, advice: str) -> None:
+    """Refuse a posterior that is larger than this computer's memory."""
+    width = FACTORS.start + rank
+    floats = width + (width if family.diagonal else width * (width + 1) // 2)
+    needed = 2 * 8 * n_ids * floats  # the solver's copy and the model's
+    if hasattr(os, "sysconf") and needed > _memory():
+        raise ValueError(
+            f"The posteriors of {n_ids:,} rows and columns at rank {rank} need "
+            f"{needed / 1e9:,.0f} GB, more than this computer has. {advice}"
+        )
+
+
+def _memory() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")

@@ -1,0 +1,112 @@
+"""Where the sweeps start: biases, then a truncated SVD of what they leave."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sk_tempered._typing import Array
+from sk_tempered.completion._moments import FACTORS, cells_at
+from sk_tempered.completion._noise import NOISE_FLOOR
+from sk_tempered.completion._problem import Problem
+from sk_tempered.completion._spectral import truncated_svd
+from sk_tempered.completion._threads import Workers
+
+_BIAS_RIDGE = 3.0
+_BIAS_VARIANCE = 0.05
+
+
+class Start(NamedTuple):
+    """Each side's means and variances, and the noise variance."""
+
+    means: list[Array]
+    variances: list[Array]
+    noise: Array
+
+
+def cold_start(
+    problem: Problem,
+    rank: int,
+    noise_fraction: float,
+    generator: np.random.Generator,
+    workers: Workers,
+) -> Start:
+    """Start with ``noise_fraction`` of what the biases leave put down to noise.
+
+    Too much noise at the start kills real components, and they do not grow back.
+    """
+    means = [np.ones((size, 2)) for size in problem.shape]
+    variances = [np.zeros((size, 2)) for size in problem.shape]
+    for side, bias in enumerate(_biases(problem)):
+        means[side][:, side] = bias
+        variances[side][:, side] = _BIAS_VARIANCE * problem.has_bias[side]
+    residuals, variance = _residuals(problem, means)
+    start = Start(means, variances, np.array([noise_fraction * variance]))
+    return _with_factors(problem, start, residuals, variance, rank, generator, workers)
+
+
+def warm_start(
+    problem: Problem,
+    previous: Start,
+    rank: int,
+    generator: np.random.Generator,
+    workers: Workers,
+) -> Start:
+    """Cut an earlier solution down to ``rank`` components, or top it up to them."""
+    width = FACTORS.start + rank
+    means = [mean[:, :width] for mean in previous.means]
+    variances = [variance[:, :width] for variance in previous.variances]
+    start, spare = Start(means, variances, previous.noise), width - means[0].shape[1]
+    if spare == 0:
+        return start
+    residuals, variance = _residuals(problem, means)
+    return _with_factors(problem, start, residuals, variance, spare, generator, workers)
+
+
+def _biases(problem: Problem) -> list[Array]:
+    biases = [np.zeros(size) for size in problem.shape]
+    totals = [cells.row_sums(cells.total) for cells in problem.cells]
+    for side in (1, 0) * 3:
+        if problem.has_bias[side]:
+            cells = problem.cells[side]
+            explained = cells.matrix(cells.weight) @ biases[1 - side]
+            shrunk_weight = problem.weights[side] + _BIAS_RIDGE
+            biases[side] = (totals[side] - explained) / shrunk_weight
+    return biases
+
+
+def _residuals(problem: Problem, means: list[Array]) -> tuple[list[Array], float]:
+    """Return the weighted residuals in each side's order, and their mean square."""
+    residuals = []
+    for side, cells in enumerate(problem.cells):
+        rows = np.repeat(np.arange(cells.shape[0], dtype=np.int32), cells.counts)
+        dot = cells_at(rows, cells.indices)
+        fitted = dot(means[side], means[1 - side], np.ones(means[side].shape[1]))
+        residuals.append(cells.total - cells.weight * fitted)
+    error = problem.squares.sum() - fitted @ cells.total - fitted @ residuals[-1]
+    return residuals, max(error / problem.weights[0].sum(), NOISE_FLOOR)
+
+
+def _with_factors(
+    problem: Problem,
+    start: Start,
+    residuals: list[Array],
+    variance: float,
+    count: int,
+    generator: np.random.Generator,
+    workers: Workers,
+) -> Start:
+    """Append up to ``count`` components that share ``variance`` between them."""
+    # Damping the busiest ids stops each from claiming a singular vector for itself.
+    scales = [(weight + weight.mean() / 2) ** -0.5 for weight in problem.weights]
+    values, vectors = truncated_svd(
+        problem.cells, residuals, scales, count, generator, workers
+    )
+    gamma = np.sqrt(variance) * values / np.linalg.norm(values)
+    means, variances = [], []
+    for side in (0, 1):
+        factors = scales[side][:, None] * vectors[side]
+        factors *= np.sqrt(gamma / np.mean(factors**2, axis=0))
+        spread = np.broadcast_to(1e-3 * gamma, factors.shape)
+        means.append(np.hstack([start.means[side], factors]))
+        variances.append(np.hstack([start.variances[side], spread]))
+    return Start(means, variances, start.noise)

@@ -1,0 +1,184 @@
+"""Plots of a low-rank model's components and of its intervals' coverage."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
+
+from sk_tempered._typing import Array, MatrixLike
+from sk_tempered.completion._observations import read_values
+from sk_tempered.metrics import final_model
+from sk_tempered.plot._axes import axes_or_new
+
+
+class ComponentStrengthDisplay:
+    """A bar for each component of a low-rank model, which shows its rank.
+
+    Parameters
+    ----------
+    strengths : ndarray of shape (n_components,)
+        Root mean square of each component's part in the matrix.
+    rank : int
+        Number of leading components that stand clear of the noise.
+    max_rank : int
+        Number of components that were allowed.
+
+    Attributes
+    ----------
+    ax_ : matplotlib.axes.Axes
+        The axes drawn on.
+    figure_ : matplotlib.figure.Figure
+        Their figure.
+    """
+
+    def __init__(self, strengths: Array, rank: int, max_rank: int) -> None:
+        self.strengths = strengths
+        self.rank = rank
+        self.max_rank = max_rank
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
+        """Plot a fitted model's components.
+
+        Parameters
+        ----------
+        estimator : VBMatrixCompletion
+            The fitted model.
+        ax : matplotlib.axes.Axes, default=None
+            Where to draw, by default on a new figure.
+
+        Returns
+        -------
+        ComponentStrengthDisplay
+            The display.
+        """
+        check_is_fitted(estimator)
+        display = cls(
+            estimator.component_strengths_, estimator.rank_, estimator.max_rank
+        )
+        return display.plot(ax=ax)
+
+    def plot(self, *, ax: Any = None) -> Self:
+        """Draw the bars.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, default=None
+            Where to draw, by default on a new figure.
+
+        Returns
+        -------
+        ComponentStrengthDisplay
+            The display.
+        """
+        ax = axes_or_new(ax)
+        numbers = np.arange(1, len(self.strengths) + 1)
+        groups = [
+            (numbers <= self.rank, "C0", "Clear of the noise"),
+            (numbers > self.rank, "0.75", "Faint"),
+        ]
+        for members, color, label in groups:
+            if members.any():
+                ax.bar(
+                    numbers[members], self.strengths[members], color=color, label=label
+                )
+        ax.axvline(self.max_rank + 0.5, color="0.3", linestyle=":", label="max_rank")
+        limited = ", limited by max_rank" if self.rank == self.max_rank else ""
+        ax.set(xlabel="Component", ylabel="Strength (root mean square)")
+        ax.set(title=f"Rank {self.rank}{limited}", xlim=(0.25, self.max_rank + 1))
+        ax.locator_params(axis="x", integer=True)
+        ax.legend()
+        self.ax_, self.figure_ = ax, ax.figure
+        return self
+
+
+class IntervalCalibrationDisplay:
+    """How often predictive intervals hold the truth, against how often they claim to.
+
+    Parameters
+    ----------
+    levels : ndarray of shape (n_levels,)
+        The intervals' nominal probabilities.
+    coverage : ndarray of shape (n_levels,)
+        The fraction of values that fell inside them.
+    n_samples : int
+        Number of values, which sets the band of chance variation.
+
+    Attributes
+    ----------
+    ax_ : matplotlib.axes.Axes
+        The axes drawn on.
+    figure_ : matplotlib.figure.Figure
+        Their figure.
+    """
+
+    def __init__(self, levels: Array, coverage: Array, n_samples: int) -> None:
+        self.levels = levels
+        self.coverage = coverage
+        self.n_samples = n_samples
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: MatrixLike,
+        y: ArrayLike,
+        *,
+        levels: ArrayLike = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99),
+        ax: Any = None,
+    ) -> Self:
+        """Measure and plot the coverage on held-out data.
+
+        Parameters
+        ----------
+        estimator : estimator
+            A fitted model with ``predict_interval``, or a Pipeline or search of one.
+        X : array-like of shape (n_samples, n_features)
+            Held-out inputs.
+        y : array-like of shape (n_samples,)
+            Their values.
+        levels : array-like of shape (n_levels,), default=(0.1, 0.2, ..., 0.95, 0.99)
+            Nominal probabilities to check.
+        ax : matplotlib.axes.Axes, default=None
+            Where to draw, by default on a new figure.
+
+        Returns
+        -------
+        IntervalCalibrationDisplay
+            The display.
+        """
+        model, X = final_model(estimator, X)
+        levels, coverage = np.sort(np.ravel(levels)), []
+        for level in levels:
+            lower, upper = model.predict_interval(X, level=level).T
+            values = read_values(y, len(lower))
+            coverage.append(np.mean((lower <= values) & (values <= upper)))
+        return cls(levels, np.array(coverage), np.size(y)).plot(ax=ax)
+
+    def plot(self, *, ax: Any = None) -> Self:
+        """Draw the curve. Below the diagonal, the intervals are too narrow.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, default=None
+            Where to draw, by default on a new figure.
+
+        Returns
+        -------
+        IntervalCalibrationDisplay
+            The display.
+        """
+        ax = axes_or_new(ax)
+        ideal = np.linspace(0, 1, 101)
+        chance = 2 * np.sqrt(ideal * (1 - ideal) / self.n_samples)
+        ax.fill_between(ideal, ideal - chance, ideal + chance, color="0.88")
+        ax.plot(
+            ideal, ideal, ":", color="0.3", label="Calibrated (± 2 standard errors)"
+        )
+        ax.plot(self.levels, self.coverage, "o-", label="Observed")
+        ax.set(xlabel="Nominal level", ylabel="Fraction of values inside")
+        ax.set(title="Interval calibration", xlim=(0, 1), ylim=(0, 1.01))
+        ax.legend(loc="lower right")
+        self.ax_, self.figure_ = ax, ax.figure
+        return self

@@ -1,0 +1,77 @@
+import copy
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from sk_tempered import VBMatrixCompletion
+from tests.completion.data import simulate
+
+
+@pytest.mark.parametrize("side", [0, 1])
+@pytest.mark.parametrize("preference", [0.0, 0.5])
+def test_is_as_accurate_as_a_refit(side, preference):
+    data = simulate((400, 400), 3, 24_000, bias=0.5, preference=preference)
+    late, scored = data.X[:, side] >= 370, data.X_test[:, side] >= 370
+    test = data._replace(X_test=data.X_test[scored], y_test=data.y_test[scored])
+    model = VBMatrixCompletion().fit(data.X[~late], data.y[~late])
+    earlier = model.predict(data.X[~late], return_std=True)
+    assert model.fold_in(data.X[late], data.y[late]) is model
+    assert test.rmse(model) < test.rmse(VBMatrixCompletion().fit(data.X, data.y)) + 0.01
+    assert_array_equal(model.predict(data.X[~late], return_std=True), earlier)
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_a_copy_of_an_id_gets_its_posterior_pattern_included(ratings, side):
+    model = VBMatrixCompletion(tol=1e-6, max_iter=2000).fit(ratings.X, ratings.y)
+    assert model.pattern_used_
+    own = ratings.X[:, side] == 7
+    twin = ratings.X[own].copy()
+    twin[:, side] = 1000
+    model.fold_in(twin, ratings.y[own])
+    assert_allclose(
+        model.predict(twin, True), model.predict(ratings.X[own], True), atol=2e-3
+    )
+
+
+def test_observations_add_up_and_new_values_replace_old(model):
+    X, y = np.array([[99, j] for j in range(6)]), np.arange(6.0)
+    at_once = copy.deepcopy(model).fold_in(X, y, sample_weight=y + 1)
+    model.fold_in(X[:4], [0, 1, 2, -9], [1, 2, 3, 7]).fold_in(X[3:], y[3:], y[3:] + 1)
+    cells = [[99, j] for j in model.column_ids_]
+    assert_allclose(model.predict(cells, True), at_once.predict(cells, True))
+
+
+def test_a_weight_counts_as_repeats(model):
+    weighted = copy.deepcopy(model).fold_in([[99, 1], [99, 2]], [4.5, 0.0], [2, 0])
+    model.fold_in([[99, 1], [99, 1]], [4.0, 5.0])
+    assert_allclose(model.predict([[99, 3]], True), weighted.predict([[99, 3]], True))
+
+
+def test_side_chooses_who_learns(model):
+    rows, columns = model.row_factors_, model.column_factors_
+    by_row = copy.deepcopy(model).fold_in([[0, 0]], [9.0])
+    assert (by_row.row_factors_ != rows).any(axis=1).nonzero()[0].tolist() == [0]
+    assert_array_equal(by_row.column_factors_, columns)
+    model.fold_in([[0, 0]], [9.0], side="columns")
+    assert (model.column_factors_ != columns).any(axis=1).nonzero()[0].tolist() == [0]
+    assert_array_equal(model.row_factors_, rows)
+
+
+def test_ids_new_on_both_sides_are_added(model):
+    prior = model.predict([[1, 999]])
+    model.fold_in([[2, 0], ["ann", 1], ["ann", 999]], [1.0, 1.0, 9.0])
+    assert (model.row_ids_[-1], model.column_ids_[-1]) == ("ann", 999)
+    assert model.predict([[1, 999]]) != prior
+    offered = model.recommend(["ann"], n=len(model.column_ids_) - 2)[0][0]
+    assert set(offered) == set(model.column_ids_) - {1, 999}
+
+
+def test_failure_leaves_the_model_as_it_was(model, ratings):
+    before = model.predict(ratings.X_test)
+    with pytest.raises(ValueError, match="NaN"):
+        model.fold_in([[99, 0], [0, 0]], [1.0, np.nan])
+    with pytest.raises(ValueError, match="side must be one of"):
+        model.fold_in([[99, 0]], [1.0], side="users")
+    assert 99 not in model.row_ids_
+    assert_array_equal(model.predict(ratings.X_test), before)

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import norm
+
+from sk_tempered import VBMatrixCompletion
+from tests.completion import oracle
+
+
+def row_of(model, row):
+    return np.column_stack([np.full(len(model.column_ids_), row), model.column_ids_])
+
+
+@pytest.mark.parametrize("family", ["full", "diagonal"])
+@pytest.mark.parametrize("quantile", [None, 0.05, 0.9])
+def test_equals_sorting_every_unseen_cell(ratings, family, quantile, monkeypatch):
+    monkeypatch.setattr("sk_tempered.completion._recommend._SCORES_PER_BLOCK", 100)
+    X, rows = ratings.X, [5, 0, 999, 5, 17]
+    model = VBMatrixCompletion(family=family).fit(X, ratings.y.clip(max=2))
+    options = {"rank_by": "quantile", "quantile": quantile} if quantile else {}
+    columns, scores = model.recommend(rows, n=4, **options)
+    assert columns.shape == scores.shape == (5, 4)
+    for row, chosen, score in zip(rows, columns, scores, strict=True):
+        mean, variance = oracle.cell_moments(model, row_of(model, row))
+        expected = norm(mean, np.sqrt(variance)).ppf(quantile or 0.5)
+        expected[np.isin(model.column_ids_, X[X[:, 0] == row, 1])] = -np.inf
+        best = np.argsort(-expected)[:4]
+        assert_array_equal(chosen, model.column_ids_[best])
+        assert_allclose(score, expected[best])
+
+
+@pytest.mark.parametrize("family", ["full", "diagonal"])
+def test_draws_have_the_posterior_moments(ratings, family):
+    model = VBMatrixCompletion(family=family).fit(ratings.X, ratings.y)
+    options = {"candidates": [3], "exclude_seen": False, "rank_by": "draw"}
+    rng, n = np.random.default_rng(0), 1000
+    draws = np.ravel(
+        [model.recommend([0], 1, random_state=rng, **options)[1] for _ in range(n)]
+    )
+    (mean,), (variance,) = oracle.cell_moments(model, np.array([[0, 3]]))
+    squares = (draws - mean) ** 2
+    assert draws.mean() == pytest.approx(mean, abs=4 * np.sqrt(variance / n))
+    assert squares.mean() == pytest.approx(variance, abs=4 * squares.std() / np.sqrt(n))
+
+
+def test_candidates_may_repeat_or_be_unknown(model):
+    columns, scores = model.recommend(
+        [0], 3, candidates=[4, 999, 4, 2], exclude_seen=False
+    )
+    assert sorted(columns[0]) == [2, 4, 999]
+    model.set_params(clip=False)
+    assert_allclose(scores[0], model.predict([[0, column] for column in columns[0]]))
+
+
+def test_a_short_list_is_filled_with_none(ratings, model):
+    seen = ratings.X[ratings.X[:, 0] == 0, 1]
+    unseen = np.setdiff1d(model.column_ids_, seen)[0]
+    columns, scores = model.recommend([0], 3, candidates=[seen[0], unseen])
+    assert columns.tolist() == [[unseen, None, None]]
+    assert np.isneginf(scores).tolist() == [[False, True, True]]
+
+
+def test_no_rows(model):
+    assert [part.shape for part in model.recommend([], 3)] == [(0, 3), (0, 3)]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"row_ids": 3}, "1-D sequence"),
+        ({"row_ids": "ann"}, "1-D sequence"),
+        ({"n": 0}, "n must be"),
+        ({"candidates": []}, "candidates is empty"),
+        ({"rank_by": "median"}, "'mean', 'quantile', 'draw'"),
+        ({"quantile": 1.0}, "quantile must be"),
+    ],
+)
+def test_bad_arguments(model, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        model.recommend(**{"row_ids": [0], **arguments})
