@@ -86,7 +86,7 @@ class SubspaceCovariance:
 
     @property
     def per_row(self) -> int:
-        return len(self.subspace.mixing) // 8 + 1
+        return len(self.subspace.mixing) // 4 + 1
 
     def of_predictors(self, block: Block) -> Array:
         coordinates = self.subspace.project(block)

@@ -1,0 +1,137 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import minimize
+from scipy.special import expit, log_softmax, logsumexp, ndtr
+from scipy.stats import poisson
+
+from sk_tempered._kernels.logistic import SLOPES, WEIGHTS
+from sk_tempered.glm import _poisson_lognormal
+from sk_tempered.glm._likelihoods import Hinge, Logistic, Normal, Poisson
+from sk_tempered.glm._softmax import Softmax
+from tests.glm import oracles
+from tests.glm.probit_mixture import fit_mixture
+
+
+def test_mixture_constants_are_as_good_as_a_fresh_fit():
+    t = np.linspace(-60, 60, 20_001)
+    errors = [
+        np.abs(ndtr(np.outer(t, slopes)) @ weights - expit(t)).max()
+        for weights, slopes in [(WEIGHTS, SLOPES), fit_mixture()]
+    ]
+    assert errors[0] < min(3e-9, 1.1 * errors[1])
+
+
+@pytest.mark.parametrize("sd", [0.0, 0.1, 1, 10, 30])
+def test_logistic_expectations_at_any_variance(sd):
+    mean = np.array([-40, -5, -0.3, 0, 2, 25])
+    y, variance = np.array([0, 1, 1, 0, 0, 1]), np.full(6, sd**2, dtype=float)
+    expected = oracles.expected_derivatives("logistic", y, mean, variance)
+    assert_allclose(Logistic().expect(y, mean, variance), expected, atol=2e-8)
+
+
+def random_predictors(n_outputs, scale, n_rows=6):
+    rng = np.random.default_rng(0)
+    roots = scale * rng.normal(size=(n_rows, n_outputs, n_outputs))
+    covariance = np.moveaxis(roots @ roots.swapaxes(1, 2), 0, -1)
+    return 2 * scale**0.5 * rng.normal(size=(n_outputs, n_rows)), covariance
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "scale"),
+    [(each, 1) for each in (Logistic(), Normal(), Poisson(), Hinge())]
+    + [(Softmax(4), scale) for scale in (0.1, 1, 10)],
+)
+def test_derivatives_by_finite_differences(likelihood, scale):
+    size, y = likelihood.n_outputs, np.array([0, 1, 1, 0, 1, 0])
+    mean, covariance = random_predictors(size, scale)
+    _, gradient, curvature = likelihood.expectations(y, mean, covariance)
+    direction = np.random.default_rng(1).normal(size=(size, 1))
+    outer, h = (direction * direction.T)[..., None], 1e-6
+
+    def slope(by_mean, by_covariance):
+        ahead, behind = (
+            likelihood.expectations(y, mean + s * by_mean, covariance + s * by_covariance)
+            for s in (h, -h)
+        )
+        return (ahead.value - behind.value) / (2 * h)
+
+    assert_allclose(slope(direction, 0), (gradient * direction).sum(axis=0), atol=1e-6)
+    assert_allclose(slope(0, outer), -0.5 * (curvature * outer).sum((0, 1)), atol=1e-6)
+    at_a_point = likelihood.expectations(y, mean, 0 * covariance).gradient
+    assert_allclose(likelihood.gradient(y, mean), at_a_point, atol=1e-8)
+
+
+@pytest.mark.parametrize("scale", [0.1, 1, 30])
+def test_softmax_bound_is_its_stated_optimum_and_above_the_truth(scale):
+    mean, covariance = random_predictors(4, scale)
+    y = np.zeros(6, dtype=int)
+    bounds = mean[0] - Softmax(4).expectations(y, mean, covariance).value
+    rng = np.random.default_rng(2)
+    for mu, V, bound in zip(mean.T, covariance.T, bounds, strict=True):
+
+        def primal(x, mu=mu, V=V):
+            tilts = np.eye(4) - x[:4]
+            inflated = x[4] * mu + x[4] ** 2 / 2 * np.sum(tilts @ V * tilts, axis=1)
+            return logsumexp(inflated) / x[4]
+
+        limits = [(None, None)] * 4 + [(1e-4, 1)]
+        best = minimize(primal, [0.25] * 4 + [0.5], bounds=limits, tol=1e-14)
+        assert bound == pytest.approx(best.fun, abs=1e-5 * (1 + scale))
+        noise = rng.multivariate_normal(np.zeros(4), V, 20_000)
+        draws = (logsumexp(mu + noise, axis=1) + logsumexp(mu - noise, axis=1)) / 2
+        assert bound > draws.mean() - 4 * draws.std() / np.sqrt(len(draws))
+
+
+@pytest.mark.parametrize("mean", [-800.0, -30, -2, 0.5, 40])
+@pytest.mark.parametrize("variance", [1e-2, 4, 400, 1e4])
+def test_logistic_log_probability_far_into_the_tails(mean, variance):
+    expected = oracles.log_normal_average(lambda t: -np.logaddexp(0, -t), mean, variance)
+    got = Logistic().log_predictive(np.array([1]), np.array([mean]), np.array([variance]))
+    assert got[0] == pytest.approx(expected, rel=1e-5, abs=1e-8)
+
+
+def test_softmax_probabilities_match_monte_carlo():
+    mean, covariance = random_predictors(4, 1)
+    got, rng = np.exp(Softmax(4).log_probabilities(mean, covariance)), np.random.default_rng(3)
+    for mu, V, proba in zip(mean.T, covariance.T, got, strict=True):
+        draws = np.exp(log_softmax(rng.multivariate_normal(mu, V, 100_000), axis=1))
+        # No worse than two standard errors of as many independent points.
+        assert (abs(proba - draws.mean(axis=0)) < 2 * draws.std(axis=0) / 512**0.5).all()
+
+
+@pytest.mark.parametrize(("gap", "variance"), [(800.0, 1.0), (800, 2500), (30, 25)])
+def test_softmax_tail_matches_the_two_class_integral(gap, variance):
+    mean = np.array([[0], [-gap], [-1e5]])
+    covariance = np.diag([variance / 2, variance / 2, 1])[..., None]
+    expected = oracles.log_normal_average(lambda t: -np.logaddexp(0, -t), -gap, variance)
+    assert Softmax(3).log_probabilities(mean, covariance)[0, 1] == pytest.approx(
+        expected, rel=0.01
+    )
+
+
+@pytest.mark.parametrize("y", [0.0, 3, 5000])
+@pytest.mark.parametrize(("mean", "variance"), [(1.0, 1e-3), (-3, 2), (8, 0.1), (-20, 400)])
+def test_poisson_log_probability(y, mean, variance):
+    expected = oracles.log_normal_average(
+        lambda t: oracles.derivatives("poisson", y, t)[0], mean, variance
+    )
+    got = _poisson_lognormal.log_pmf(*np.array([[y], [mean], [variance]]))
+    assert got[0] == pytest.approx(expected, rel=1e-6, abs=1e-6)
+
+
+@pytest.mark.parametrize(("mean", "variance"), [(-4.0, 1.0), (1, 0.05), (3, 1), (0, 4)])
+def test_poisson_quantiles_invert_the_summed_probabilities(mean, variance):
+    counts = np.arange(1000.0)
+    pmf = np.exp(_poisson_lognormal.log_pmf(counts, mean + 0 * counts, variance + 0 * counts))
+    for level in 0.05, 0.5, 0.95:
+        got = _poisson_lognormal.quantile(level, np.array([mean]), np.array([variance]))
+        assert got[0] == np.searchsorted(pmf.cumsum(), level)
+
+
+def test_poisson_without_uncertainty_is_poisson():
+    mean, zero, y = np.log([0.1, 7, 1e6]), np.zeros(3), np.array([0.0, 9, 1_000_500])
+    log_pmf = _poisson_lognormal.log_pmf(y, mean, zero)
+    assert_allclose(log_pmf, poisson.logpmf(y, np.exp(mean)), rtol=1e-7)
+    quantiles = _poisson_lognormal.quantile(0.95, mean, zero)
+    assert_array_equal(quantiles, poisson.ppf(0.95, np.exp(mean)))

@@ -1,0 +1,132 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import minimize
+from scipy.special import expit
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV
+
+from sk_tempered import TemperedVBLogisticRegression, lpd_scorer, stochastic_vb
+from sk_tempered.glm._sgd import project
+from tests.glm.problems import FAMILIES, MODELS, simulate
+
+
+def assert_same_posterior(got, expected, n_steps):
+    """An average of T draws errs by T**-0.5 sds; allow four times that."""
+    error = 4 / np.sqrt(n_steps)
+    assert np.abs((got.mean - expected.mean) / expected.std).max() < error
+    assert_allclose(got.std, expected.std, rtol=error)
+
+
+@pytest.mark.parametrize(
+    ("kind", "family"),
+    [("logistic", family) for family in FAMILIES]
+    + [(kind, "full") for kind in ("linear", "poisson", "softmax")],
+)
+def test_reaches_the_deterministic_optimum(kind, family):
+    X, y = simulate(kind, 300)
+    settings = {"alpha": 0.5, "family": family, "prior_scale": 1.0}
+    exact = MODELS[kind](**settings).fit(X, y)
+    model = MODELS[kind](**settings, solver="sgd", max_iter=2500, random_state=0)
+    assert_same_posterior(model.fit(X, y).posterior_, exact.posterior_, 2500)
+    assert 0 < exact.elbo_ - model.elbo_ < 0.05
+
+
+def test_plain_algorithm_climbs_from_zero_with_weights():
+    X, y = simulate("logistic", 300)
+    w = np.random.default_rng(1).integers(4, size=300)
+    exact = TemperedVBLogisticRegression(prior_scale=1.0).fit(X.repeat(w, 0), y.repeat(w))
+    model = TemperedVBLogisticRegression(
+        prior_scale=1.0, solver="sgd", preconditioner=None, max_iter=10_000, random_state=0
+    ).fit(X, y, w)
+    assert exact.elbo_ - model.elbo_ < 0.05 < 20 < exact.elbo_ - model.elbo_path_[0]
+
+
+def test_a_tight_radius_holds_and_is_reported():
+    X, y = simulate("logistic", 300)
+    model = TemperedVBLogisticRegression(
+        fit_intercept=False, solver="sgd", preconditioner=None, radius=0.2, max_iter=500
+    )
+    with pytest.warns(ConvergenceWarning, match="radius"):
+        posterior = model.set_params(prior_scale=1.0, random_state=0).fit(X, y).posterior_
+    assert np.sum(posterior.mean**2 + posterior.std**2) <= 0.2**2
+
+
+def test_projection_is_the_nearest_feasible_point():
+    rng = np.random.default_rng(0)
+    point = np.r_[rng.normal(size=4), -1, 0.35, 0.6, 3]
+    nearest = minimize(
+        lambda x: np.sum((x - point) ** 2),
+        np.full(8, 0.3),
+        bounds=[(None, None)] * 4 + [(0.3, None)] * 4,
+        constraints={"type": "ineq", "fun": lambda x: 1.2**2 - x @ x},
+        tol=1e-12,
+    ).x
+    project(point[:4], point[4:], radius=1.2, floor=0.3)
+    assert_allclose(point, nearest, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("step_size", [3.0, 1e6])
+def test_divergence_names_the_step_size(kind, step_size):
+    model = MODELS[kind](solver="sgd", step_size=step_size, max_iter=300, random_state=0)
+    with pytest.raises(ValueError, match=r"diverged .* Try step_size=0\.0"):
+        model.fit(*simulate(kind))
+    assert not hasattr(model, "coef_")
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*(fits failed|non-finite)")
+def test_a_search_goes_on_past_a_divergent_step():
+    model = TemperedVBLogisticRegression(solver="sgd", max_iter=500, random_state=0)
+    search = GridSearchCV(model, {"step_size": [1e3, 0.02]}, scoring=lpd_scorer, cv=2)
+    assert search.fit(*simulate("logistic")).best_params_ == {"step_size": 0.02}
+
+
+def logistic_gradient(X, y):
+    return lambda coef: (y - expit(X @ coef)) @ X
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_own_model_reaches_the_deterministic_optimum(family):
+    X, y = simulate("logistic", 200)
+    settings = {"alpha": 0.5, "family": family, "prior_scale": 2.0}
+    exact = TemperedVBLogisticRegression(**settings, fit_intercept=False).fit(X, y)
+    posterior = stochastic_vb(logistic_gradient(X, y), 4, **settings, random_state=0)
+    assert type(posterior) is type(exact.posterior_)
+    assert_same_posterior(posterior, exact.posterior_, 5000)
+
+
+def test_own_model_on_scales_a_million_apart():
+    X, y = simulate("poisson", 200)
+    X *= [1e-3, 1, 1e3, 1]
+    exact = MODELS["poisson"](prior_scale=1e3, fit_intercept=False).fit(X, y)
+    posterior = stochastic_vb(
+        lambda coef: (y - np.exp(X @ coef)) @ X, 4, prior_scale=1e3, random_state=0
+    )
+    assert_same_posterior(posterior, exact.posterior_, 5000)
+
+
+def test_own_model_is_reproducible_and_reports_trouble():
+    gradient = logistic_gradient(*simulate("logistic", 200))
+    first, second = (stochastic_vb(gradient, 4, max_iter=300, random_state=1) for _ in "ab")
+    assert_array_equal(first.covariance(), second.covariance())
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        stochastic_vb(gradient, 4, preconditioner=None, max_iter=3, random_state=0)
+    with pytest.raises(ValueError, match="Try step_size"):
+        stochastic_vb(gradient, 4, step_size=100.0, random_state=0)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"gradient": lambda x: x[:1]}, r"must return shape \(2,\)"),
+        ({"gradient": lambda x: x * np.nan}, "not finite"),
+        ({"start": 0}, "start"),
+        ({"prior_scale": [1, 2, 3]}, "prior_scale"),
+        ({"prior_scale": [1, -2]}, "prior_scale"),
+        ({"alpha": 0}, "alpha"),
+    ],
+)
+def test_own_model_rejects_bad_input(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        stochastic_vb(**{"gradient": lambda x: -x, "start": 2, **arguments})
