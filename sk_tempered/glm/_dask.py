@@ -108,9 +108,11 @@ def _total(parts: list[Any]) -> Any:
     return parts[0].compute()
 
 
-def map_rows(function: Callable[..., Array], X: da.Array, *columns: Array) -> da.Array:
-    """Apply a function of rows lazily, chunk by chunk."""
-    example = function(np.zeros((1, X.shape[1])), *(column[:1] for column in columns))
+def map_rows(
+    function: Callable[..., Array], typical: Array, X: da.Array, *columns: Array
+) -> da.Array:
+    """Apply a function of rows lazily; a ``typical`` row shows the result's shape."""
+    example = function(typical[None], *(column[:1] for column in columns))
     pieces = [da.from_array(c, chunks=X.chunks[:1], name=False) for c in columns]
     axes = "ikl"[: example.ndim]
     return da.blockwise(

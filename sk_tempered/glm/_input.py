@@ -80,7 +80,7 @@ def map_predictors(
     if is_dask(X):
         from sk_tempered.glm._dask import map_rows
 
-        return map_rows(task, X, *columns)
+        return map_rows(task, posterior._coordinates.centre, X, *columns)
     return task(X, *columns)
 
 

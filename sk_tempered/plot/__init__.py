@@ -9,6 +9,13 @@ from sk_tempered.plot._saem import RelevanceDisplay, TraceDisplay
 __all__ = [
     "ComponentStrengthDisplay",
     "IntervalCalibrationDisplay",
+from sk_tempered.plot._glm import AlphaCurveDisplay, CoefficientDisplay, ELBODisplay
+from sk_tempered.plot._saem import RelevanceDisplay, TraceDisplay
+
+__all__ = [
+    "AlphaCurveDisplay",
+    "CoefficientDisplay",
+    "ELBODisplay",
     "RelevanceDisplay",
     "TraceDisplay",
 ]

@@ -9,7 +9,9 @@ from scipy.stats import norm
 def derivatives(kind, y, t):
     """Return log p and its first and negated second derivatives (unit noise)."""
     if kind == "logistic":
-        return np.array([y * t - np.logaddexp(0, t), y - expit(t), expit(t) * expit(-t)])
+        return np.array(
+            [y * t - np.logaddexp(0, t), y - expit(t), expit(t) * expit(-t)]
+        )
     if kind == "poisson":
         return np.array([y * t - np.exp(t) - gammaln(y + 1), y - np.exp(t), np.exp(t)])
     return np.array([norm.logpdf(y, t), y - t, np.ones_like(t)])

@@ -59,7 +59,9 @@ def test_regressors_predictive_law_matches_simulation(kind):
     else:
         new = rng.poisson(np.exp(predictors))
         seen = (new == y[:4]).mean(axis=0)
-        assert_allclose(np.exp(model.log_predictive_density(X[:4], y[:4])), seen, atol=0.01)
+        assert_allclose(
+            np.exp(model.log_predictive_density(X[:4], y[:4])), seen, atol=0.01
+        )
     mean, std = model.predict(X[:4], return_std=True)
     for moment, draws in (mean, new), (std**2, (new - mean) ** 2):
         assert (abs(moment - draws.mean(0)) < 4 * draws.std(0) / np.sqrt(N_DRAWS)).all()
@@ -98,7 +100,9 @@ def test_ten_batches_predict_as_well_as_one_fit(prior_scale):
         for rows in np.array_split(np.random.default_rng(0).permutation(train), 10):
             stream.partial_fit(X[rows], y[rows], classes=[0, 1])
         whole.fit(X[train], y[train])
-        gaps.append(np.subtract(*(lpd_scorer(m, X[test], y[test]) for m in (whole, stream))))
+        gaps.append(
+            np.subtract(*(lpd_scorer(m, X[test], y[test]) for m in (whole, stream)))
+        )
     assert abs(np.mean(gaps)) < 0.01
 
 
@@ -168,7 +172,10 @@ def test_cv_by_folds_matches_a_grid_search(kind):
     (X, y), groups, alphas = simulate(kind), np.arange(80) % 4, [0.5, 1.0]
     model = TemperedVBLogisticRegressionCV(alphas, cv=GroupKFold(4))
     search = GridSearchCV(
-        TemperedVBLogisticRegression(), {"alpha": alphas}, scoring=lpd_scorer, cv=model.cv
+        TemperedVBLogisticRegression(),
+        {"alpha": alphas},
+        scoring=lpd_scorer,
+        cv=model.cv,
     )
     expected = search.fit(X, y, groups=groups).cv_results_["mean_test_score"]
     assert_allclose(model.fit(X, y, groups=groups).lpd_path_, expected, atol=1e-3)

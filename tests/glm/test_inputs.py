@@ -106,7 +106,8 @@ def test_pure_noise_gives_the_intercept_only_model(kind, make):
 
 
 @pytest.mark.parametrize(
-    ("kind", "value"), [("linear", 0), ("linear", -3.7), ("linear", 1e9), ("poisson", 50)]
+    ("kind", "value"),
+    [("linear", 0), ("linear", -3.7), ("linear", 1e9), ("poisson", 50)],
 )
 def test_constant_target(kind, value):
     X, y = simulate(kind)[0], np.full(80, value)
@@ -255,7 +256,9 @@ def test_containers_and_types(kind, make, shape, family):
         sparse.coo_array(X.astype(int)),
         scrambled := scrambled_csr(X),
     ]:
-        assert_allclose(predictions(make().fit(changed, y), changed), expected, atol=1e-6)
+        assert_allclose(
+            predictions(make().fit(changed, y), changed), expected, atol=1e-6
+        )
     assert_array_equal(scrambled.indices, scrambled_csr(X).indices)
 
 
@@ -271,7 +274,11 @@ def test_blocks_of_rows_add_up(monkeypatch):
 
 @pytest.mark.parametrize(
     ("n_rows", "n_columns", "density", "family"),
-    [(40_000, 100, None, "full"), (3000, 5000, 2e-3, "diagonal"), (150, 100_000, 1e-3, "full")],
+    [
+        (40_000, 100, None, "full"),
+        (3000, 5000, 2e-3, "diagonal"),
+        (150, 100_000, 1e-3, "full"),
+    ],
 )
 def test_x_is_neither_copied_nor_densified(n_rows, n_columns, density, family):
     rng = np.random.default_rng(0)
@@ -280,7 +287,9 @@ def test_x_is_neither_copied_nor_densified(n_rows, n_columns, density, family):
     else:
         X = sparse.random(n_rows, n_columns, density, "csr", random_state=rng)
     y = rng.integers(2, size=n_rows)
-    model = TemperedVBLogisticRegression(family=family, prior_scale=1.0).fit(X[:20], y[:20])
+    model = TemperedVBLogisticRegression(family=family, prior_scale=1.0).fit(
+        X[:20], y[:20]
+    )
     tracemalloc.start()
     model.fit(X, y).predict_proba(X)
     peak = tracemalloc.get_traced_memory()[1]
@@ -296,7 +305,9 @@ def test_x_is_neither_copied_nor_densified(n_rows, n_columns, density, family):
     shift=st.floats(-1e4, 1e4),
     names=st.permutations(["ant", "bee", "cat"]),
 )
-def test_order_names_shifts_and_pickling_change_nothing(kind, make, seed, family, shift, names):
+def test_order_names_shifts_and_pickling_change_nothing(
+    kind, make, seed, family, shift, names
+):
     X, y = simulate(kind, seed=seed)
     original = make(family=family).fit(X, y)
     renamed = np.array(names)[y] if hasattr(original, "classes_") else y

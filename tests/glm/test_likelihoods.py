@@ -51,7 +51,9 @@ def test_derivatives_by_finite_differences(likelihood, scale):
 
     def slope(by_mean, by_covariance):
         ahead, behind = (
-            likelihood.expectations(y, mean + s * by_mean, covariance + s * by_covariance)
+            likelihood.expectations(
+                y, mean + s * by_mean, covariance + s * by_covariance
+            )
             for s in (h, -h)
         )
         return (ahead.value - behind.value) / (2 * h)
@@ -86,32 +88,45 @@ def test_softmax_bound_is_its_stated_optimum_and_above_the_truth(scale):
 @pytest.mark.parametrize("mean", [-800.0, -30, -2, 0.5, 40])
 @pytest.mark.parametrize("variance", [1e-2, 4, 400, 1e4])
 def test_logistic_log_probability_far_into_the_tails(mean, variance):
-    expected = oracles.log_normal_average(lambda t: -np.logaddexp(0, -t), mean, variance)
-    got = Logistic().log_predictive(np.array([1]), np.array([mean]), np.array([variance]))
+    expected = oracles.log_normal_average(
+        lambda t: -np.logaddexp(0, -t), mean, variance
+    )
+    got = Logistic().log_predictive(
+        np.array([1]), np.array([mean]), np.array([variance])
+    )
     assert got[0] == pytest.approx(expected, rel=1e-5, abs=1e-8)
 
 
 def test_softmax_probabilities_match_monte_carlo():
     mean, covariance = random_predictors(4, 1)
-    got, rng = np.exp(Softmax(4).log_probabilities(mean, covariance)), np.random.default_rng(3)
+    got, rng = (
+        np.exp(Softmax(4).log_probabilities(mean, covariance)),
+        np.random.default_rng(3),
+    )
     for mu, V, proba in zip(mean.T, covariance.T, got, strict=True):
         draws = np.exp(log_softmax(rng.multivariate_normal(mu, V, 100_000), axis=1))
         # No worse than two standard errors of as many independent points.
-        assert (abs(proba - draws.mean(axis=0)) < 2 * draws.std(axis=0) / 512**0.5).all()
+        assert (
+            abs(proba - draws.mean(axis=0)) < 2 * draws.std(axis=0) / 512**0.5
+        ).all()
 
 
 @pytest.mark.parametrize(("gap", "variance"), [(800.0, 1.0), (800, 2500), (30, 25)])
 def test_softmax_tail_matches_the_two_class_integral(gap, variance):
     mean = np.array([[0], [-gap], [-1e5]])
     covariance = np.diag([variance / 2, variance / 2, 1])[..., None]
-    expected = oracles.log_normal_average(lambda t: -np.logaddexp(0, -t), -gap, variance)
+    expected = oracles.log_normal_average(
+        lambda t: -np.logaddexp(0, -t), -gap, variance
+    )
     assert Softmax(3).log_probabilities(mean, covariance)[0, 1] == pytest.approx(
         expected, rel=0.01
     )
 
 
 @pytest.mark.parametrize("y", [0.0, 3, 5000])
-@pytest.mark.parametrize(("mean", "variance"), [(1.0, 1e-3), (-3, 2), (8, 0.1), (-20, 400)])
+@pytest.mark.parametrize(
+    ("mean", "variance"), [(1.0, 1e-3), (-3, 2), (8, 0.1), (-20, 400)]
+)
 def test_poisson_log_probability(y, mean, variance):
     expected = oracles.log_normal_average(
         lambda t: oracles.derivatives("poisson", y, t)[0], mean, variance
@@ -123,7 +138,9 @@ def test_poisson_log_probability(y, mean, variance):
 @pytest.mark.parametrize(("mean", "variance"), [(-4.0, 1.0), (1, 0.05), (3, 1), (0, 4)])
 def test_poisson_quantiles_invert_the_summed_probabilities(mean, variance):
     counts = np.arange(1000.0)
-    pmf = np.exp(_poisson_lognormal.log_pmf(counts, mean + 0 * counts, variance + 0 * counts))
+    pmf = np.exp(
+        _poisson_lognormal.log_pmf(counts, mean + 0 * counts, variance + 0 * counts)
+    )
     for level in 0.05, 0.5, 0.95:
         got = _poisson_lognormal.quantile(level, np.array([mean]), np.array([variance]))
         assert got[0] == np.searchsorted(pmf.cumsum(), level)

@@ -29,14 +29,18 @@ def test_stationarity_and_elbo_by_quadrature(kind, family, shape):
     known = {"noise_variance": 1.0} if kind == "linear" else {}
     model = MODELS[kind](0.7, family=family, prior_scale=0.8, tol=1e-8, **known)
     Z, m, S = oracles.centred_view(model.fit(X, y, w), X, w)
-    value, g, h = oracles.expected_derivatives(kind, y, Z @ m, np.sum(Z @ S * Z, axis=1))
+    value, g, h = oracles.expected_derivatives(
+        kind, y, Z @ m, np.sum(Z @ S * Z, axis=1)
+    )
     P = np.diag(np.r_[10.0, np.full(X.shape[1], 0.8)] ** -2)
 
     assert_allclose(P @ m, 0.7 * Z.T @ (w * g), atol=1e-5)
     precision = P + 0.7 * Z.T * (w * h) @ Z
     if family != "full":
         own = precision.diagonal()
-        precision = np.diag(own if family == "diagonal" else np.full_like(own, own.mean()))
+        precision = np.diag(
+            own if family == "diagonal" else np.full_like(own, own.mean())
+        )
     assert_allclose(np.linalg.inv(S), precision, atol=1e-5, rtol=1e-6)
     kl = (np.trace(P @ S) + m @ P @ m - len(m) - np.linalg.slogdet(P @ S)[1]) / 2
     assert model.elbo_ == pytest.approx(0.7 * w @ value - kl, abs=1e-5)
@@ -71,7 +75,9 @@ def test_doubled_rows_at_half_alpha_change_nothing(kind):
     once = MODELS[kind](0.8, tol=1e-8).fit(X, y)
     twice = MODELS[kind](0.4, tol=1e-8).fit(np.r_[X, X], np.r_[y, y])
     assert_allclose(twice.posterior_.mean, once.posterior_.mean, atol=1e-6)
-    assert_allclose(twice.posterior_.covariance(), once.posterior_.covariance(), atol=1e-5)
+    assert_allclose(
+        twice.posterior_.covariance(), once.posterior_.covariance(), atol=1e-5
+    )
     assert twice.elbo_ == pytest.approx(once.elbo_)
 
 
@@ -93,7 +99,9 @@ def test_linear_model_is_the_conjugate_posterior(shape, container):
     for model in whole, stream:
         assert_allclose(model.posterior_.mean, mean, atol=1e-8, rtol=0)
         assert_allclose(model.posterior_.covariance(), covariance, atol=1e-8, rtol=0)
-        assert_allclose(model.posterior_.std**2, covariance.diagonal(), atol=1e-8, rtol=0)
+        assert_allclose(
+            model.posterior_.std**2, covariance.diagonal(), atol=1e-8, rtol=0
+        )
         assert_allclose(predictions(model, container(new)), expected, atol=1e-8, rtol=0)
     assert stream.elbo_ == pytest.approx(whole.elbo_)
 
@@ -103,7 +111,9 @@ def test_learned_noise_maximises_the_exact_evidence():
     model, Z = TemperedVBLinearRegression().fit(X, y), X - X.mean(axis=0)
 
     def evidence(noise_variance):
-        kernel = 10**2 + model.prior_scale_**2 * Z @ Z.T + noise_variance * np.eye(len(y))
+        kernel = (
+            10**2 + model.prior_scale_**2 * Z @ Z.T + noise_variance * np.eye(len(y))
+        )
         return multivariate_normal(cov=kernel).logpdf(y)
 
     best = model.noise_variance_
@@ -118,14 +128,18 @@ def test_exposure_pools_rows():
     pooled = TemperedVBPoissonRegressor(tol=1e-8).fit(X, y + more, exposure=2)
     assert_allclose(pooled.posterior_.mean, apart.posterior_.mean, atol=1e-6)
     hours = np.linspace(0.5, 9, len(y))
-    assert_allclose(pooled.predict(X, exposure=hours), hours * apart.predict(X), rtol=1e-5)
+    assert_allclose(
+        pooled.predict(X, exposure=hours), hours * apart.predict(X), rtol=1e-5
+    )
 
 
 def test_softmax_posterior_matches_importance_sampling():
     X, y = simulate("softmax", 200, 3)
     X -= X.mean(axis=0)
     posterior = TemperedVBLogisticRegression(prior_scale=1.0).fit(X, y).posterior_
-    proposal = multivariate_t(posterior.mean.ravel(), posterior.covariance(), df=10, seed=0)
+    proposal = multivariate_t(
+        posterior.mean.ravel(), posterior.covariance(), df=10, seed=0
+    )
     flat = proposal.rvs(20_000)
     draws = flat.reshape(-1, 3, 4)
     log_proba = log_softmax(draws @ np.c_[np.ones(200), X].T, axis=1)

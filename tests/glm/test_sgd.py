@@ -12,7 +12,7 @@ from tests.glm.problems import FAMILIES, MODELS, simulate
 
 
 def assert_same_posterior(got, expected, n_steps):
-    """An average of T draws errs by T**-0.5 sds; allow four times that."""
+    """Allow four times the error of an average of T draws, which is T**-0.5 sds."""
     error = 4 / np.sqrt(n_steps)
     assert np.abs((got.mean - expected.mean) / expected.std).max() < error
     assert_allclose(got.std, expected.std, rtol=error)
@@ -35,9 +35,15 @@ def test_reaches_the_deterministic_optimum(kind, family):
 def test_plain_algorithm_climbs_from_zero_with_weights():
     X, y = simulate("logistic", 300)
     w = np.random.default_rng(1).integers(4, size=300)
-    exact = TemperedVBLogisticRegression(prior_scale=1.0).fit(X.repeat(w, 0), y.repeat(w))
+    exact = TemperedVBLogisticRegression(prior_scale=1.0).fit(
+        X.repeat(w, 0), y.repeat(w)
+    )
     model = TemperedVBLogisticRegression(
-        prior_scale=1.0, solver="sgd", preconditioner=None, max_iter=10_000, random_state=0
+        prior_scale=1.0,
+        solver="sgd",
+        preconditioner=None,
+        max_iter=10_000,
+        random_state=0,
     ).fit(X, y, w)
     assert exact.elbo_ - model.elbo_ < 0.05 < 20 < exact.elbo_ - model.elbo_path_[0]
 
@@ -48,7 +54,9 @@ def test_a_tight_radius_holds_and_is_reported():
         fit_intercept=False, solver="sgd", preconditioner=None, radius=0.2, max_iter=500
     )
     with pytest.warns(ConvergenceWarning, match="radius"):
-        posterior = model.set_params(prior_scale=1.0, random_state=0).fit(X, y).posterior_
+        posterior = (
+            model.set_params(prior_scale=1.0, random_state=0).fit(X, y).posterior_
+        )
     assert np.sum(posterior.mean**2 + posterior.std**2) <= 0.2**2
 
 
@@ -69,7 +77,9 @@ def test_projection_is_the_nearest_feasible_point():
 @pytest.mark.parametrize("kind", MODELS)
 @pytest.mark.parametrize("step_size", [3.0, 1e6])
 def test_divergence_names_the_step_size(kind, step_size):
-    model = MODELS[kind](solver="sgd", step_size=step_size, max_iter=300, random_state=0)
+    model = MODELS[kind](
+        solver="sgd", step_size=step_size, max_iter=300, random_state=0
+    )
     with pytest.raises(ValueError, match=r"diverged .* Try step_size=0\.0"):
         model.fit(*simulate(kind))
     assert not hasattr(model, "coef_")
@@ -108,7 +118,9 @@ def test_own_model_on_scales_a_million_apart():
 
 def test_own_model_is_reproducible_and_reports_trouble():
     gradient = logistic_gradient(*simulate("logistic", 200))
-    first, second = (stochastic_vb(gradient, 4, max_iter=300, random_state=1) for _ in "ab")
+    first, second = (
+        stochastic_vb(gradient, 4, max_iter=300, random_state=1) for _ in "ab"
+    )
     assert_array_equal(first.covariance(), second.covariance())
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         stochastic_vb(gradient, 4, preconditioner=None, max_iter=3, random_state=0)
