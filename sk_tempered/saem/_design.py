@@ -51,16 +51,12 @@ class Design:
 
         self.n_intercepts = int(fit_intercept)
         self.size = self.n_intercepts + X.shape[1]
-        data, self.centre = lay_out(
+        data, self._sparse, self.centre = lay_out(
             X, 2.0 * labels - 1, weights, self.n_intercepts, fit_intercept and centred
         )
         self.data = data
         self.cost = data.tiles.size + 6 * len(data.values) + 10 * len(labels)
         self._tiles = data.tiles[:, : len(data.tiled_columns)]
-        self._sparse = sparse.csc_matrix(
-            (data.values, data.rows.view(np.int32), data.starts.view(np.int64)),
-            shape=(len(data.weights), self.size),
-        ).tocsr()
 
     def dot(self, position: Array) -> Array:
         """Return ``X @ position``."""

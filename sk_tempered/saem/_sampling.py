@@ -3,9 +3,8 @@
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import dataclass
-from operator import methodcaller
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +25,7 @@ from sk_tempered.saem._geometry import (
 from sk_tempered.saem._logistic import LogisticChain
 
 _MAX_R_HAT = 1.1
-_MAX_DOUBLINGS = 3
+_MAX_LENGTHENING = 8
 _WARM_UP_WINDOWS = 4
 
 
@@ -62,48 +61,44 @@ def sample_posterior(
     settings: SamplerSettings,
     rng: np.random.Generator,
 ) -> Sample:
-    """Warm up and draw. With automatic thinning, go on while the chains disagree."""
-    with ExitStack() as stack:
-        mapper: Callable = map
-        if settings.n_threads > 1:
-            mapper = stack.enter_context(ThreadPoolExecutor(settings.n_threads)).map
+    """Warm up and draw, and warn if the draws are not to be trusted."""
+    with ThreadPoolExecutor(settings.n_threads) as pool:  # threads start on first use
+        mapper = pool.map if settings.n_threads > 1 else map
         chains = _Chains(design, precision, settings, rng, mapper)
         chains.warm_up()
-        # A chain's autocorrelation time grows as the cube root of the dimension.
-        thin = settings.thin or int(np.clip(1.3 * design.size ** (1 / 3), 3, 10))
         positions = np.empty((settings.n_chains, settings.n_draws, design.size))
         log_density = np.empty(positions.shape[:2])
+        # A chain's autocorrelation time grows as the cube root of the dimension.
+        thin = settings.thin or int(np.clip(1.3 * design.size ** (1 / 3), 3, 10))
         acceptance = chains.fill(positions, log_density, thin)
-        stuck = settings.kernel == "mala" and warn_if_stuck(
-            acceptance, chains.step_size
-        )
-        r_hat = split_r_hat(positions).max()
-        for _ in range(0 if stuck or settings.thin else _MAX_DOUBLINGS):
-            if r_hat <= _MAX_R_HAT:
-                break
-            thin, half = 2 * thin, settings.n_draws // 2
-            for array in (positions, log_density):
-                array[:, :half] = array[:, settings.n_draws % 2 + 1 :: 2]
-            chains.fill(positions[:, half:], log_density[:, half:], thin)
-            r_hat = split_r_hat(positions).max()
+        step = chains.step_size
+        if settings.kernel == "ula" or not warn_if_stuck(acceptance, step):
+            longest = settings.thin or _MAX_LENGTHENING * thin
+            _lengthen_until_mixed(chains, positions, log_density, thin, longest)
+    log_joint = log_density + log_prior_constant(precision)
+    return Sample(
+        positions, log_joint, acceptance, step, chains.n_steps, chains.geometry
+    )
 
-    if r_hat > _MAX_R_HAT and not stuck:
+
+def _lengthen_until_mixed(
+    chains: "_Chains", positions: Array, log_density: Array, thin: int, longest: int
+) -> None:
+    """While chains disagree, keep every other draw and run as far again."""
+    half, odd = divmod(positions.shape[1], 2)
+    while (r_hat := split_r_hat(positions).max()) > _MAX_R_HAT and thin < longest:
+        thin *= 2
+        for array in (positions, log_density):
+            array[:, :half] = array[:, odd + 1 :: 2]
+        chains.fill(positions[:, half:], log_density[:, half:], thin)
+    if r_hat > _MAX_R_HAT:
         warnings.warn(
             f"The chains disagree: split R-hat reaches {r_hat:.3g}. Raise n_draws, or "
             f"thin (now {thin}); with a step_size or preconditioner of your own, try "
             "the defaults.",
             ConvergenceWarning,
-            stacklevel=2,
+            stacklevel=3,
         )
-    log_joint = log_density + log_prior_constant(precision)
-    return Sample(
-        positions,
-        log_joint,
-        acceptance,
-        chains.step_size,
-        chains.n_steps,
-        chains.geometry,
-    )
 
 
 class _Chains:
@@ -126,15 +121,11 @@ class _Chains:
         self.n_steps = 0
         mode = find_mode(design, precision, settings.preconditioner)
         self._fit_geometry(design.curvature(mode[None]))
-        streams = map(
-            np.random.default_rng, rng.integers(2**63, size=settings.n_chains)
-        )
-        self.chains = [
-            LogisticChain(
-                design, draw_near(mode, self.geometry, own), settings.kernel, own
-            )
-            for own in streams
-        ]
+        self.chains = []
+        for seed in rng.integers(2**63, size=settings.n_chains):
+            stream = np.random.default_rng(seed)
+            start = draw_near(mode, self.geometry, stream)
+            self.chains.append(LogisticChain(design, start, settings.kernel, stream))
 
     @property
     def step_size(self) -> float:
@@ -153,9 +144,8 @@ class _Chains:
             ]
             if seen and window < _WARM_UP_WINDOWS:
                 fresh = self.design.curvature(np.concatenate(seen))
-                self._fit_geometry(
-                    fresh + (self.geometry.curvature - fresh) / (window + 1)
-                )
+                earlier = self.geometry.curvature
+                self._fit_geometry((window * fresh + earlier) / (window + 1))
         pooled = np.exp(np.mean([np.log(chain.tuner.step) for chain in self.chains]))
         for chain in self.chains:
             chain.tuner.step = pooled
@@ -182,19 +172,13 @@ class _Chains:
         for index in iterations(-(-count // span), "Sampling", verbose):
             done = index * span
             length = min(span, count - done)
-            run = methodcaller(
-                "run",
-                length,
-                self.settings.step_size,
-                self.geometry,
-                self.precision,
-                tune,
-            )
-            self.n_steps += int(length) * len(self.chains)
-            yield (
-                list(self.map(run, self.chains)),
-                np.arange((-done - 1) % stride, length, stride),
-            )
+            paths = list(self.map(partial(self._run, length, tune), self.chains))
+            self.n_steps += int(length) * len(paths)
+            yield paths, np.arange((-done - 1) % stride, length, stride)
+
+    def _run(self, count: int, tune: bool, chain: LogisticChain) -> Path:
+        step = self.settings.step_size
+        return chain.run(count, step, self.geometry, self.precision, tune)
 
     def _fit_geometry(self, curvature: Array) -> None:
         kind = self.settings.preconditioner

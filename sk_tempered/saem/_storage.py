@@ -29,8 +29,8 @@ _TILE_COLUMN_BYTES = 512
 
 def lay_out(
     X: MatrixLike, signs: Array, weights: Array, n_intercepts: int, centred: bool
-) -> tuple[Observations, Array]:
-    """Return the kernels' view of an array or CSR matrix, and its columns' centres."""
+) -> tuple[Observations, MatrixLike, Array]:
+    """Return the kernels' data, its sparse part in CSR, and the columns' centres."""
     height = _TILE_COLUMN_BYTES // X.dtype.itemsize
     row_length = 1 + X.size // len(signs)  # a sparse matrix's size is what it stores
     tiles_per_block = 1 + BLOCK_ENTRIES // (height * row_length)
@@ -41,41 +41,45 @@ def lay_out(
     if centred:
         shares = weights / weights.sum()
         centre = usual + shares @ rest
-        # Measuring from one of its own values gives a constant column's mean exactly.
-        origin = _dense(X[:1], tiled)[0].astype(np.float64)
-        centre[tiled] = origin + sum(
-            shares[rows] @ (_dense(X[rows], tiled) - origin) for rows in blocks
-        )
+        centre[tiled] = _means(X, tiled, shares, blocks)
     offset = centre - usual
     offset[tiled] = 0
 
-    width = -(-(n_intercepts + len(tiled)) // COLUMN_GROUP) * COLUMN_GROUP
+    tiled_columns = np.concatenate([np.arange(n_intercepts), n_intercepts + tiled])
+    width = -(-len(tiled_columns) // COLUMN_GROUP) * COLUMN_GROUP
     tiles = _aligned_zeros((-(-len(signs) // height), width, height), X.dtype)
     tiles[:, :n_intercepts] = 1
     for rows in blocks:
-        _fill(
-            tiles[rows.start // height :, n_intercepts:],
-            _dense(X[rows], tiled) - centre[tiled],
-        )
+        block = _dense(X[rows], tiled) - centre[tiled]
+        _fill(tiles[rows.start // height :, n_intercepts:], block)
 
     intercepts, padding = (n_intercepts, 0), (0, -len(signs) % height)
+    by_row = sparse.csr_array(
+        (rest.data, rest.indices + n_intercepts, np.pad(rest.indptr, padding, "edge")),
+        shape=(len(tiles) * height, n_intercepts + X.shape[1]),
+    )
+    by_column = _to_csc(by_row)
     data = Observations(
         frozen(tiles, X.dtype),
-        frozen(
-            np.concatenate([np.arange(n_intercepts), n_intercepts + tiled]), np.intp
-        ),
-        frozen(rest.data, X.dtype),
-        frozen(rest.indices, np.uint32),
-        frozen(np.pad(rest.indptr, intercepts), np.uint64),
+        frozen(tiled_columns, np.intp),
+        frozen(by_column.data, X.dtype),
+        frozen(by_column.indices, np.uint32),
+        frozen(by_column.indptr, np.uint64),
         frozen(np.pad(offset, intercepts)),
         frozen(np.pad(signs, padding)),
         frozen(np.pad(weights, padding)),
     )
-    return data, centre
+    return data, by_row, centre
+
+
+def _means(X: MatrixLike, columns: Array, shares: Array, blocks: list[slice]) -> Array:
+    """Return weighted means. Measured from the first row, a constant's is exact."""
+    origin = _dense(X[:1], columns)[0].astype(np.float64)
+    return origin + sum(shares[b] @ (_dense(X[b], columns) - origin) for b in blocks)
 
 
 def _separate(X: MatrixLike, blocks: list[slice]) -> tuple[Array, Array, MatrixLike]:
-    """Return the usual values, the columns to tile, and the rest's departures (CSC)."""
+    """Return the usual values, the columns to tile, and the rest's departures (CSR)."""
     n_rows, n_columns = X.shape
     threshold = X.dtype.itemsize / _SPARSE_ENTRY_BYTES
     if sparse.issparse(X):
@@ -98,8 +102,15 @@ def _separate(X: MatrixLike, blocks: list[slice]) -> tuple[Array, Array, MatrixL
         block.sum_duplicates()
         return block
 
-    rest = sparse.vstack([departures(X[rows]) for rows in blocks], format="csr").tocsc()
+    rest = sparse.vstack([departures(X[rows]) for rows in blocks], format="csr")
     return usual, np.flatnonzero(is_tiled), rest
+
+
+def _to_csc(matrix: MatrixLike) -> MatrixLike:
+    """Convert in slabs of columns, since Ctrl-C would have to wait for one call."""
+    n_slabs = 1 + matrix.nnz // (8 * BLOCK_ENTRIES)
+    slabs = gen_batches(matrix.shape[1], 1 + matrix.shape[1] // n_slabs)
+    return sparse.hstack([matrix[:, slab].tocsc() for slab in slabs], format="csc")
 
 
 def _dense(block: MatrixLike, columns: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import sklearn
 from sklearn.datasets import load_iris
 from sklearn.exceptions import FitFailedWarning
 from sklearn.feature_selection import RFE, SelectFromModel
@@ -12,6 +13,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from sk_tempered import ARDLogisticSAEM, LangevinLogisticRegression, lpd_scorer
 from tests.saem.oracles import simulate
 
+SKLEARN_VERSION = tuple(map(int, sklearn.__version__.split(".")[:2]))
+
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @parametrize_with_checks(
@@ -21,6 +24,8 @@ from tests.saem.oracles import simulate
     ],
 )
 def test_estimator_checks(estimator, check):
+    if "weight_equivalence" in check.func.__name__ and SKLEARN_VERSION < (1, 9):
+        pytest.skip("In older releases this check can give its two fits other labels.")
     check(estimator)
 
 
