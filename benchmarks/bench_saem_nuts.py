@@ -48,6 +48,8 @@ def final_run(X, y, precision):
 
 def row(name, X, y):
     X, _, y, _ = split(X, y)
+    # ARD pins a constant column's coefficient, at a scale that would cripple NUTS.
+    X = X[:, np.ptp(X, axis=0) > 0]
     precision = np.r_[0.01, ARDLogisticSAEM(random_state=0).fit(X, y).precision_]
     rates = []
     for sampler in (nuts, final_run):

@@ -87,3 +87,31 @@ class SecondHalf:
         moves = (nudged - parameters) / short
         error = moves.std(axis=0, ddof=1) / np.sqrt(_N_GROUPS)
         return EMStep(parameters, moves.mean(axis=0), error)
+
+
+class Mobility:
+    """How far a chain moves in an iteration, against how far it ranges in all.
+
+    A chain that stands still has ``S = s`` too, and would pass the test above.
+    """
+
+    def __init__(self, latent: Array) -> None:
+        self.origin = self.last = latent
+        self.count = 0
+        self.sum, self.squares, self.jumps = np.zeros((3, *latent.shape))
+
+    def add(self, latent: Array) -> None:
+        """Record the draw at the end of an iteration."""
+        distance = latent - self.origin
+        self.count += 1
+        self.sum += distance
+        self.squares += distance**2
+        self.jumps += (latent - self.last) ** 2
+        self.last = latent
+
+    def is_sluggish(self) -> bool:
+        """Tell whether most coordinates have had under four independent draws."""
+        variance = self.squares / self.count - (self.sum / self.count) ** 2
+        # For a slow autoregression, jumps / (4 variance) is the effective sample size.
+        # For a random walk of any length it is about 1.5.
+        return bool(np.mean(self.jumps <= 4 * (4 * variance)) > 0.5)

@@ -15,7 +15,7 @@ from sk_tempered._validation import (
     make_generator,
 )
 from sk_tempered.saem._chain import KERNELS, warn_if_stuck
-from sk_tempered.saem._convergence import MIN_ITERATIONS, SecondHalf
+from sk_tempered.saem._convergence import MIN_ITERATIONS, Mobility, SecondHalf
 from sk_tempered.saem._model import LatentModel
 from sk_tempered.saem._named import Layout, Named
 from sk_tempered.saem._result import Recorder, SAEMResult
@@ -79,7 +79,7 @@ def run_saem(
     Warns
     -----
     ConvergenceWarning
-        If the parameters are still moving at ``max_iter``, or MALA is stuck.
+        If the parameters are still moving at ``max_iter``, or the chain hardly moves.
 
     See Also
     --------
@@ -102,6 +102,7 @@ def run_saem(
 
     window = SecondHalf(max_iter, m_step.statistics.size)
     recorder = Recorder(m_step.parameters, max_iter)
+    mobility = Mobility(chain.latent)
     acceptance = []
     for index in iterations(max_iter, "SAEM", verbose):
         k = index + 1
@@ -116,8 +117,10 @@ def run_saem(
 
         window.add(statistics, innovation)
         recorder.add(k, estimate, sweep.log_joint, sweep.acceptance, sweep.step_size)
+        mobility.add(chain.latent)
         acceptance.append(sweep.acceptance)
-        if tol and window.is_due() and window.em_step(m_step).is_within(tol):
+        due = tol and window.is_due() and not mobility.is_sluggish()
+        if due and window.em_step(m_step).is_within(tol):
             break
 
     rate = fmean(acceptance[k // 2 :])
@@ -125,7 +128,7 @@ def run_saem(
     return SAEMResult(
         parameters=m_step.parameters.unflatten(m_step(window.statistics())),
         statistics=m_step.statistics.unflatten(window.statistics()),
-        converged=not stuck and _verify(window, m_step, tol),
+        converged=not stuck and _verify(window, mobility, m_step, tol),
         n_iter=k,
         n_steps=burn_in + k * n_transitions,
         acceptance_rate=rate,
@@ -213,12 +216,18 @@ class _MStep:
         return self.parameters.flatten(named)
 
 
-def _verify(window: SecondHalf, m_step: _MStep, tol: float) -> bool:
+def _verify(window: SecondHalf, mobility: Mobility, m_step: _MStep, tol: float) -> bool:
     """Tell whether a finished run has converged, and warn if not."""
     if window.count < MIN_ITERATIONS:
         _warn(
             f"SAEM can't confirm convergence in fewer than {MIN_ITERATIONS} "
             f"iterations, and max_iter={window.count}."
+        )
+        return False
+    if mobility.is_sluggish():
+        _warn(
+            f"SAEM's chain has hardly mixed in max_iter={window.count} iterations.",
+            "Raise step_size, n_transitions or max_iter, or change the preconditioner.",
         )
         return False
     moving = window.em_step(m_step).excess(tol) > 0

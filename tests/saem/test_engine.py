@@ -161,6 +161,14 @@ def test_a_gain_that_freezes_the_trace_does_not_pass_for_convergence(sleep):
     assert not result.converged
 
 
+def test_nor_does_a_step_that_freezes_the_chain():
+    with pytest.warns(ConvergenceWarning, match="hardly mixed.*Raise step_size"):
+        result = run_saem(
+            Gaussian(np.ones(50)), step_size=1e-9, max_iter=99, random_state=0
+        )
+    assert (result.converged, result.n_iter) == (False, 99)
+
+
 def test_tol_stops_early():
     model = Gaussian(np.ones(500))
     loose, none = (
