@@ -29,6 +29,7 @@ from sk_tempered.theory._laws import (
     Poisson,
 )
 from sk_tempered.theory._rates import curvature_risk_bound, lipschitz_rate, matrix_rate
+from sk_tempered.theory._risk import renyi_risk
 
 __all__ = [
     "Bernoulli",
@@ -48,6 +49,7 @@ __all__ = [
     "pac_bayes_bound",
     "randomized_error",
     "renyi_divergence",
+    "renyi_risk",
     "required_sample_size",
     "risk_certificate",
     "sgd_gap_bound",
