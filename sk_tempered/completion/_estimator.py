@@ -73,7 +73,7 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
         Whether an unknown id is predicted from the prior or raises a ValueError.
     max_iter : int, default=200
         Most sweeps over the rows and columns.
-    tol : float, default=0.02
+    tol : float, default=0.03
         Stop once a sweep gains less ELBO than this many nats per row and column, or
         a tenth of that while the squared error is still falling.
     warm_start : bool, default=False
@@ -102,7 +102,8 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
     max_rank_reached_ : bool
         Whether ``rank_`` equals ``max_rank``, so that a higher limit may fit better.
     component_strengths_ : ndarray of shape (n_components,)
-        Root mean square of each component's part in the matrix, in the units of ``y``.
+        Root mean square of what each component adds to the biases, in the units of
+        ``y``, with rows and columns weighted by their observations in ``fit``.
     noise_variance_ : float
         The noise variance, learned or given.
     pattern_used_ : bool
@@ -157,7 +158,7 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
         clip: bool = True,
         handle_unknown: str = "prior",
         max_iter: int = 200,
-        tol: float = 0.02,
+        tol: float = 0.03,
         warm_start: bool = False,
         n_jobs: int | None = None,
         random_state: RandomStateLike = 0,
@@ -225,6 +226,7 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
         self._store(model)
         self.rank_ = solution.rank
         self.max_rank_reached_ = bool(solution.rank == self.max_rank)
+        self.component_strengths_ = model.scale * solution.strengths
         self._store_path(solution)
         return self
 
@@ -270,9 +272,9 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
             data = Observations.none()
         else:
             data = self._read_observations(X, y, sample_weight, reset=False)
-        for s in (0, 1):
-            _warn_of_other_type(self._model.sides[s].index, data.ids[s], s)
         axis = self._model.newcomers(data) if side == "auto" else _SIDES.index(side)
+        fixed = 1 - axis
+        _warn_of_other_type(self._model.sides[fixed].index, data.ids[fixed], fixed)
         with threads(self.n_jobs) as workers:
             self._store(self._model.folded(data, features, axis, workers))
         return self
@@ -427,7 +429,6 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
         self._model = model
         self.row_ids_, self.column_ids_ = (side.index.ids for side in model.sides)
         self.row_factors_, self.column_factors_ = model.factors(0), model.factors(1)
-        self.component_strengths_ = _rms(self.row_factors_) * _rms(self.column_factors_)
         self.row_biases_, self.column_biases_ = model.biases(0), model.biases(1)
         self.pattern_used_ = model.sides[0].covariates.pattern is not None
         self.intercept_ = model.offset
@@ -470,10 +471,6 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
         if len(ids) == 0:
             raise ValueError("candidates is empty.")
         return ids, self._find(1, ids)
-
-
-def _rms(factors: Array) -> Array:
-    return np.sqrt(np.mean(factors**2, axis=0))
 
 
 def _read_features(rows: Any, columns: Any) -> list[Features | None]:

@@ -51,7 +51,7 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
         ``fit``.
     max_iter : int, default=200
         Most sweeps over the rows and columns.
-    tol : float, default=0.02
+    tol : float, default=0.03
         Stop once a sweep gains less ELBO than this many nats per row and column, or
         a tenth of that while the squared error is still falling.
     n_jobs : int or None, default=None
@@ -117,7 +117,7 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
         sample_posterior: bool = False,
         add_indicator: bool = False,
         max_iter: int = 200,
-        tol: float = 0.02,
+        tol: float = 0.03,
         n_jobs: int | None = None,
         random_state: RandomStateLike = 0,
         verbose: int = 0,

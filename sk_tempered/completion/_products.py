@@ -30,7 +30,7 @@ Tiles: TypeAlias = Callable[[slice, int, Array], None]
 
 _PANEL = 2048
 _PRODUCTS_PER_TASK = 2**30  # about a tenth of a second, so that Ctrl-C is heard
-_SUMS_PER_TASK = 2**20
+_SUMS_PER_TASK = 2**21
 _CELLS_PER_ROW = 30  # the cost of solving for a row
 
 

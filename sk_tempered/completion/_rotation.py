@@ -53,19 +53,19 @@ def _balance(
     ]
 
 
-def signal_share(
+def factor_spread(
     moments: Moments, weights: Array, matrix: Array, centred: bool
 ) -> Array:
-    """Return the part of each mapped factor's variation that is in its posterior mean.
+    """Return each mapped factor's mean square: of its means, and with uncertainty too.
 
-    It runs from 0, when the data say nothing about the factor, to 1. Pass ``centred``
-    if the other side has a bias, to which a constant factor would add nothing.
+    Their ratio is the factor's *share* of signal, 0 when the data say nothing about it.
+    Pass ``centred`` if the other side has a bias, to which a constant adds nothing.
     """
     weights, matrix = weights / weights.sum(), matrix[:, FACTORS]
     means = moments.mean @ matrix
-    constant = (weights @ means) ** 2 if centred else 0.0
     second = np.diag(matrix.T @ moments.total(weights) @ matrix)
-    return (weights @ means**2 - constant) / (second - constant)
+    constant = (weights @ means) ** 2 if centred else 0.0
+    return np.array([weights @ means**2, second]) - constant
 
 
 def break_even_share(weights: Sequence[Array]) -> float:

@@ -14,7 +14,7 @@ from sk_tempered.completion._moments import FACTORS, DiagonalMoments, Moments
 from sk_tempered.completion._noise import CommonNoise
 from sk_tempered.completion._prior import Hyperprior, Prior, Regression
 from sk_tempered.completion._problem import Problem
-from sk_tempered.completion._rotation import best_basis, break_even_share, signal_share
+from sk_tempered.completion._rotation import best_basis, break_even_share, factor_spread
 from sk_tempered.completion._start import Start
 from sk_tempered.completion._threads import Workers
 
@@ -50,6 +50,7 @@ class Solution(NamedTuple):
 
     state: State
     rank: int
+    strengths: Array
     elbo_path: Array
     converged: bool
 
@@ -76,7 +77,8 @@ def solve(
         if learn_noise and _settled(previous, state, settings.tol, sum(problem.shape)):
             converged = True
             break
-    return Solution(state, rank, np.array(path), converged)
+    signal, _ = solver.spreads(state, [np.eye(state.moments[0].width)] * 2)
+    return Solution(state, rank, np.sqrt(signal.clip(0)), np.array(path), converged)
 
 
 def _settled(before: State, after: State, tol: float, n_ids: int) -> bool:
@@ -133,15 +135,17 @@ class _Solver:
         maps = best_basis(
             state.scatters, problem.shape, problem.has_bias, self.settings.hyperprior
         )
-        rows, columns = map(
-            signal_share, state.moments, problem.weights, maps, problem.has_bias[::-1]
-        )
-        share = rows * columns
-        clear = share > self.clear_share
-        faint = ~clear & (share > _DEAD_SHARE)
-        order = np.concatenate([np.flatnonzero(clear), np.flatnonzero(faint)])
-        slots = np.append([0, 1], FACTORS.start + order)
+        signal, total = self.spreads(state, maps)
+        clear, alive = signal > self.clear_share * total, signal > _DEAD_SHARE * total
+        order = np.lexsort((-signal, ~clear))
+        slots = np.append([0, 1], FACTORS.start + order[alive[order]])
         return [matrix[:, slots] for matrix in maps], int(clear.sum())
+
+    def spreads(self, state: State, maps: Sequence[Array]) -> Array:
+        """Return each component's mean square, of its mean and with uncertainty too."""
+        weights, centred = self.problem.weights, self.problem.has_bias[::-1]
+        rows, columns = map(factor_spread, state.moments, weights, maps, centred)
+        return rows * columns
 
     def sweep(
         self, given: Moments, priors: Sequence[Prior], noise: Array, learn_noise: bool

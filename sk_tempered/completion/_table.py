@@ -159,4 +159,4 @@ def _nothing_to_fit() -> Solution:
     rows = DiagonalMoments.independent(np.array([[0.0, 1.0]]), np.zeros(2))
     prior = Prior(rows.mean, np.zeros(2))
     state = State([rows, rows.take(slice(0))], [prior, prior], [], np.ones(1), 0.0)
-    return Solution(state, 0, np.zeros(1), converged=True)
+    return Solution(state, 0, np.empty(0), np.zeros(1), converged=True)

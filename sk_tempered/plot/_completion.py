@@ -18,7 +18,7 @@ class ComponentStrengthDisplay:
     Parameters
     ----------
     strengths : ndarray of shape (n_components,)
-        Root mean square of each component's part in the matrix.
+        Root mean square of what each component adds.
     rank : int
         Number of leading components that stand clear of the noise.
     max_rank : int
@@ -88,7 +88,7 @@ class ComponentStrengthDisplay:
         ax.set(xlabel="Component", ylabel="Strength (root mean square)")
         ax.set(title=f"Rank {self.rank}{limited}", xlim=(0.25, self.max_rank + 1))
         ax.locator_params(axis="x", integer=True)
-        ax.legend()
+        ax.legend(loc="upper right")
         self.ax_, self.figure_ = ax, ax.figure
         return self
 

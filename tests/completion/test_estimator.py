@@ -80,8 +80,9 @@ def test_attributes_add_up_to_the_prediction(ratings):
     cells = np.stack(np.meshgrid(model.row_ids_, model.column_ids_, indexing="ij"), -1)
     assert_allclose(model.predict(cells.reshape(-1, 2)), matrix.ravel(), atol=1e-12)
     assert_array_equal(model.row_ids_, np.unique(ratings.X[:, 0]))
-    parts = model.row_factors_[:, None] * model.column_factors_
-    assert_allclose(model.component_strengths_, np.sqrt(np.mean(parts**2, axis=(0, 1))))
+    rows = model.row_factors_[np.searchsorted(model.row_ids_, ratings.X[:, 0])]
+    columns = model.column_factors_[np.searchsorted(model.column_ids_, ratings.X[:, 1])]
+    assert_allclose(model.component_strengths_, rows.std(axis=0) * columns.std(axis=0))
 
 
 def test_clip_applies_to_point_predictions_alone(ratings):
