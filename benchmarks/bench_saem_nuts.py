@@ -18,7 +18,7 @@ N_NUTS_DRAWS = 400
 
 
 def nuts(X, y, precision):
-    """Return draws and the seconds they took, without compiling and warm-up."""
+    """Return draws, and the seconds of warm-up and of drawing, without compiling."""
     log_density = jax_log_density(X, y, precision)
     initialise, transition = hmc(lambda z: -log_density(z), algo="NUTS")
 
@@ -30,11 +30,13 @@ def nuts(X, y, precision):
     state = initialise(
         np.zeros(len(precision)), N_NUTS_DRAWS, rng_key=jax.random.key(0)
     )
-    state, _ = jax.block_until_ready(loop(state))
-    loop.lower(state).compile()
-    start = time.perf_counter()
-    draws = np.asarray(loop(state)[1])
-    return draws[None], time.perf_counter() - start
+    seconds = []
+    for _ in ("warm-up", "draws"):
+        compiled = loop.lower(state).compile()
+        start = time.perf_counter()
+        state, draws = jax.block_until_ready(compiled(state))
+        seconds.append(time.perf_counter() - start)
+    return np.asarray(draws)[None], seconds
 
 
 def final_run(X, y, precision):
@@ -51,26 +53,20 @@ def row(name, X, y):
     # ARD pins a constant column's coefficient, at a scale that would cripple NUTS.
     X = X[:, np.ptp(X, axis=0) > 0]
     precision = np.r_[0.01, ARDLogisticSAEM(random_state=0).fit(X, y).precision_]
-    rates = []
-    for sampler in (nuts, final_run):
-        draws, seconds = sampler(X, y, precision)
-        rates.append(np.quantile(effective_sample_size(draws), [0, 0.5]) / seconds)
-    (peer_least, peer_median), (least, median) = rates
-    return (
-        name,
-        peer_least,
-        least,
-        least / peer_least,
-        peer_median,
-        median,
-        median / peer_median,
+    peer_draws, (warm_up, drawing) = nuts(X, y, precision)
+    draws, seconds = final_run(X, y, precision)
+    peer = effective_sample_size(peer_draws).min()
+    rate, peer_rate = (
+        effective_sample_size(draws).min() / seconds,
+        peer / (warm_up + drawing),
     )
+    return name, peer_rate, rate, rate / peer_rate, peer / drawing
 
 
 def run(data: Path | None) -> None:
     names = ["breast_cancer", "german_onehot", "phishing_onehot"]
     print_table(
-        "Effective samples a second: the worst coefficient, then the median one",
-        ["data", *["NUTS", "final run", "ratio"] * 2],
+        "Effective samples a second of the worst coefficient, warm-up included",
+        ["data", "NUTS", "final run", "ratio", "NUTS, warm-up left out"],
         [row(*entry) for entry in datasets(names, data)],
     )
