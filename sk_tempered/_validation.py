@@ -1,6 +1,7 @@
 """Checks of settings and inputs, with errors that name the cause."""
 
 import math
+import os
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
@@ -95,6 +96,13 @@ def make_generator(random_state: RandomStateLike) -> np.random.Generator:
     if not isinstance(random_state, np.random.Generator):
         check_count("random_state", random_state, minimum=0, also=[None])
     return np.random.default_rng(random_state)
+
+
+def physical_memory() -> float:
+    """Return the machine's memory in bytes, or a generous guess on Windows."""
+    if not hasattr(os, "sysconf"):
+        return 64e9
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def is_dask(data: Any) -> bool:

@@ -1,6 +1,5 @@
 """Coordinate ascent on the ELBO of the matrix model."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 
 from sk_tempered._progress import iterations
 from sk_tempered._typing import Array
+from sk_tempered._validation import physical_memory
 from sk_tempered.completion._half_sweep import Update, half_sweep
 from sk_tempered.completion._moments import FACTORS, DiagonalMoments, Moments
 from sk_tempered.completion._noise import CommonNoise
@@ -216,12 +216,8 @@ def check_memory(family: type[Moments], n_ids: int, rank: int, advice: str) -> N
     width = FACTORS.start + rank
     floats = width + (width if family.diagonal else width * (width + 1) // 2)
     needed = 2 * 8 * n_ids * floats  # the solver's copy and the model's
-    if hasattr(os, "sysconf") and needed > _memory():
+    if needed > physical_memory():
         raise ValueError(
             f"The posteriors of {n_ids:,} rows and columns at rank {rank} need "
             f"{needed / 1e9:,.0f} GB, more than this computer has. {advice}"
         )
-
-
-def _memory() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")

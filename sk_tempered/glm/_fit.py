@@ -1,13 +1,12 @@
 """From rows and settings to a posterior: set the problem up, solve it, map it back."""
 
-import os
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sk_tempered._typing import Array, RandomStateLike
-from sk_tempered._validation import make_generator
+from sk_tempered._validation import make_generator, physical_memory
 from sk_tempered.glm._blocks import Coordinates, DenseBlock
 from sk_tempered.glm._covariance import DenseCovariance
 from sk_tempered.glm._families import FAMILIES
@@ -42,7 +41,6 @@ class Settings(NamedTuple):
     random_state: RandomStateLike
     verbose: int
     noise_variance: Any = 1.0
-    centre: bool = True  # put the intercept's prior at the column means, not at zero
 
 
 @dataclass(frozen=True)
@@ -71,8 +69,8 @@ def fit_glm(
     family = FAMILIES[settings.family]
     earlier = previous if resume else None
     columns, target = _moments(rows, targets, likelihood, earlier)
-    centred = settings.fit_intercept and settings.centre
-    coordinates = Coordinates(columns.mean * centred, settings.fit_intercept)
+    centred = settings.fit_intercept  # an intercept is measured at the column means
+    coordinates = Coordinates(columns.mean * centred, centred)
     rows, subspace = _working_rows(rows, coordinates, likelihood, settings, earlier)
     scales = plan_scales(
         settings.prior_scale,
@@ -159,18 +157,12 @@ def _working_rows(
 
 def _check_room(size: int) -> None:
     needed = 8 * size**2 * (3 * HISTORY + 20)  # the history, and two evaluations
-    if needed > (available := _physical_memory()):
+    if needed > (available := physical_memory()):
         raise ValueError(
             f'family="full" works on {size:,} x {size:,} matrices, and needs about '
             f"{needed / 1e9:,.0f} GB of this machine's {available / 1e9:,.0f} GB. "
             'Use family="diagonal".'
         )
-
-
-def _physical_memory() -> float:
-    if not hasattr(os, "sysconf"):  # Windows
-        return 32e9
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def _carried_memory(earlier: State, coordinates: Coordinates) -> Memory:

@@ -20,7 +20,7 @@ def expected_failures(estimator):
     [
         TemperedVBLogisticRegression(),
         TemperedVBLogisticRegression(family="diagonal"),
-        TemperedVBLogisticRegressionCV(),
+        TemperedVBLogisticRegressionCV([0.5, 1.0], cv=2),
         TemperedVBLinearRegression(),
         TemperedVBPoissonRegressor(),
     ],
