@@ -27,7 +27,7 @@ def classify(X, y, folds):
     )
     searches = [
         (TemperedVBLogisticRegression(), {"alpha": [0.25, 0.5, 1.0]}),
-        (ARDLogisticSAEM(random_state=0), {"step_size": [0.03, 0.1, 0.3]}),
+        (ARDLogisticSAEM(random_state=0), {"step_size": [0.02, 0.05, 0.1]}),
         (LogisticRegressionCV(scoring="neg_log_loss", max_iter=1000), {}),
     ]
     print("Breast cancer, held-out rows. LPD is the log-predictive density: 0 is best.")

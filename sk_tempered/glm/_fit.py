@@ -1,6 +1,7 @@
 """From rows and settings to a posterior: set the problem up, solve it, map it back."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from sk_tempered.glm._posterior import GaussianPosterior
 from sk_tempered.glm._refine import pays_to_refine
 from sk_tempered.glm._rows import LocalRows, Moments, Rows, Targets
 from sk_tempered.glm._scales import plan_intercept_scale, plan_scales
+from sk_tempered.glm._search import Climb, search, start_at
 from sk_tempered.glm._sgd import DEFAULT_STEPS, StepRule
 from sk_tempered.glm._subspace import Subspace, SubspaceCovariance
 from sk_tempered.glm._sums import Memory, recentre
@@ -93,14 +95,24 @@ def fit_glm(
         and earlier is None
         and pays_to_refine(likelihood, len(targets.y), len(columns.mean)),
     )
-    if previous is None:
-        mean = np.zeros((likelihood.n_outputs, rows.coordinates.width))
-        mean[:, -1] = settings.fit_intercept * likelihood.baseline(targets)
-        start = Point(mean, objective.data_sums(mean, None).curvature, scales.start)
-    else:
-        start = _warm_start(objective, previous, coordinates, subspace, targets)
+    origin = np.zeros((likelihood.n_outputs, rows.coordinates.width))
+    origin[:, -1] = settings.fit_intercept * likelihood.baseline(targets)
+    warm = None
+    if previous is not None:
+        warm = _warm_start(objective, previous, coordinates, subspace, targets)
+    climb = _climber(settings, objective, coordinates.width)
+    solution = search(climb, objective, scales, origin, warm)
+    if settings.solver == "sgd":
+        solution = solve_sgd(
+            solution.evaluation,
+            origin,
+            settings.step_rule,
+            settings.batch_size,
+            settings.max_iter or DEFAULT_STEPS,
+            make_generator(settings.random_state),
+            settings.verbose,
+        )
 
-    solution = _solve(objective, start, settings, coordinates.width)
     final = solution.evaluation
     state = State(
         likelihood,
@@ -189,33 +201,24 @@ def _warm_start(
         )
     if subspace is not None:
         mean = subspace.project(DenseBlock(mean))
-    if objective.memory is None and subspace is None and previous.subspace is None:
-        site = sums.curvature * (objective.alpha * targets.weight.sum() / sums.weight)
-    else:
-        site = objective.data_sums(mean, None).curvature
-        if objective.memory is not None:
-            site = site + objective.memory.sums.curvature
-    return Point(mean, site, previous.log_scales.clip(*objective.bounds))
+    log_scales = previous.log_scales.clip(*objective.bounds)
+    if objective.memory or subspace or previous.subspace:
+        return start_at(objective, mean, log_scales)
+    site = sums.curvature * (objective.alpha * targets.weight.sum() / sums.weight)
+    return Point(mean, site, log_scales)
 
 
-def _solve(
-    objective: Objective, start: Point, settings: Settings, width: int
-) -> Solution:
-    if settings.solver == "newton":
-        max_iter = settings.max_iter or _DEFAULT_NEWTON_STEPS
-        # The tolerance is per coefficient. The softmax's bound earns one digit fewer.
-        n_outputs = len(start.mean)
-        tol = settings.tol * (n_outputs * width) ** 0.5 * (1 if n_outputs == 1 else 10)
-        return solve_newton(objective, start, max_iter, tol, settings.verbose)
-    return solve_sgd(
-        objective,
-        start,
-        settings.step_rule,
-        settings.batch_size,
-        settings.max_iter or DEFAULT_STEPS,
-        make_generator(settings.random_state),
-        settings.verbose,
-    )
+def _climber(settings: Settings, objective: Objective, width: int) -> Climb:
+    """Set up the deterministic solver, which for ``"sgd"`` only finds a start."""
+    if settings.solver == "sgd":
+        learns_scales = (objective.bounds[0] < objective.bounds[1]).any()
+        tol = 1e-2 if learns_scales else 2.0
+        return partial(solve_newton, max_iter=_DEFAULT_NEWTON_STEPS, tol=tol)
+    # The tolerance is per coefficient. The softmax's bound earns one digit fewer.
+    n_outputs = objective.likelihood.n_outputs
+    tol = settings.tol * (n_outputs * width) ** 0.5 * (1 if n_outputs == 1 else 10)
+    max_iter = settings.max_iter or _DEFAULT_NEWTON_STEPS
+    return partial(solve_newton, max_iter=max_iter, tol=tol, verbose=settings.verbose)
 
 
 def _posterior(

@@ -38,7 +38,9 @@ class TemperedVBLogisticRegressionCV(LogisticPredictions):
         smaller means more cautious.
     cv : int, splitter, iterable or None, default=None
         Splits, as in scikit-learn. None scores each candidate by ``loo_lpd_``, with
-        no refits; with more than two classes it means five stratified folds.
+        no refits; with more than two classes, or a family other than "full", it means
+        five stratified folds. Either way a row leaves with all its weight, so don't
+        merge repeated rows into one.
     family, prior_scale, intercept_scale, fit_intercept, class_weight, max_iter, tol
         As in :class:`TemperedVBLogisticRegression`.
     n_jobs : int or None, default=None
@@ -110,7 +112,7 @@ class TemperedVBLogisticRegressionCV(LogisticPredictions):
         Parameters
         ----------
         X : {array-like, sparse matrix, Dask} of shape (n_samples, n_features)
-            Training rows. A Dask collection needs two classes and ``cv=None``.
+            Training rows. A Dask collection can't be split into folds.
         y : array-like of shape (n_samples,)
             Their labels.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -135,7 +137,7 @@ class TemperedVBLogisticRegressionCV(LogisticPredictions):
 
         if groups is not None and self.cv is None:
             raise ValueError("groups needs a cv that uses them, such as GroupKFold().")
-        if self.cv is None and len(classes) == 2:
+        if self.cv is None and len(classes) == 2 and self.family == "full":
             path = _fit_path(model, alphas, X, labels, weights, self.verbose)
             curve = np.array([np.average(m.loo_lpd_, weights=weights) for m in path])
         else:

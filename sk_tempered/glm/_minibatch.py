@@ -13,37 +13,38 @@ from sk_tempered.glm._families import Full
 from sk_tempered.glm._newton import (
     Solution,
     remaining_step,
-    solve_newton,
 )
-from sk_tempered.glm._objective import Evaluation, Objective, Point
+from sk_tempered.glm._objective import Evaluation, Point
 from sk_tempered.glm._rows import LocalRows, Targets
-from sk_tempered.glm._sgd import AveragedSGD, Gaussian, StepRule
+from sk_tempered.glm._sgd import (
+    STATIONARY,
+    AveragedSGD,
+    Gaussian,
+    StepRule,
+    stationarity,
+)
 
 #: The root-mean-square error per parameter, in posterior sds, that counts as converged.
 _TOLERANCE = 0.1
 
 
 def solve_sgd(
-    objective: Objective,
-    start: Point,
+    pilot: Evaluation,
+    origin: Array,
     rule: StepRule,
     batch_size: int | None,
     n_steps: int,
     rng: np.random.Generator,
     verbose: int,
 ) -> Solution:
-    """Run averaged SGD, with scales and a start from the deterministic solver."""
-    rows, family = objective.rows, objective.family
+    """Run averaged SGD at the pilot's scales, from its q or plainly from ``origin``."""
+    rows, family = pilot.objective.rows, pilot.objective.family
     assert isinstance(rows, LocalRows)
-    learns_scales = (objective.bounds[0] < objective.bounds[1]).any()
-    pilot = solve_newton(
-        objective, start, 1000, 1e-2 if learns_scales else 2.0
-    ).evaluation
     if isinstance(family, Full):
         factor = np.linalg.cholesky(pilot.covariance)
     else:
         factor = np.sqrt(pilot.covariance).ravel()
-    mean = (start if rule.preconditioner is None else pilot.point).mean
+    mean = origin if rule.preconditioner is None else pilot.point.mean
 
     def exact_gradient(points: Array) -> Array:
         return _joint_gradient(pilot, rows, 1.0, points)
@@ -63,8 +64,15 @@ def solve_sgd(
     ruined = sgd.step > sgd.safe_step and path[-1] < path[0] - mean.size
     if final is None or ruined:
         raise sgd.divergence()
-    error = remaining_step(final) / math.sqrt(mean.size + final.point.site.size / 2)
-    return Solution(final, np.array(path), n_steps, error, error < _TOLERANCE)
+    if (
+        len(mean) > 1
+    ):  # the draws see the softmax itself, whose optimum isn't the bound's
+        error = stationarity(exact_gradient, average, family, rng)
+        converged = error < STATIONARY
+    else:
+        error = remaining_step(final) / math.sqrt(mean.size + final.point.site.size / 2)
+        converged = error < _TOLERANCE
+    return Solution(final, np.array(path), n_steps, error, converged)
 
 
 def _batches(

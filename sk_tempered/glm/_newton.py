@@ -19,7 +19,7 @@ from sk_tempered.glm._objective import Evaluation, Objective, Point
 HISTORY = 8
 _HALVINGS = 30
 _ROUNDING = 1e-11  # relative changes of the bound below this may be noise
-_STALL_TOLERANCE = 1e-2  # accepted in place of `tol` once float64 can do no better
+_STALL_TOLERANCE = 0.1  # accepted in place of `tol` once float64 can do no better
 _DRIFT = 0.2  # the relative change of q that outdates the history
 
 

@@ -180,6 +180,11 @@ class Evaluation:
         ]
         return np.array(squares), np.array(freedom)
 
+    def residual_share(self) -> float:
+        """Return the residuals' variance over the noise's, or 0 if none are left."""
+        squares, freedom = (float(part[1]) for part in self._scale_balance)
+        return squares / freedom if freedom > 1.0 else 0.0
+
     @cached_property
     def _site_step(self) -> Array:
         return self.objective.family.tie(self.sums.curvature - self.point.site)
@@ -222,16 +227,18 @@ class Evaluation:
             rising, self.point.log_scales < high, self.point.log_scales > low
         )
 
-    @cached_property
-    def _inverse_hessian(self) -> Array:
-        if self.objective.refines:  # the mean is already near its best
-            return self.covariance
+    def inverse_curvature(self) -> Array:
+        """Return the covariance that the likelihood's present curvature implies."""
+        precision = self._plus_prior(self.sums.curvature)
         try:
-            return self.objective.family.invert(self._plus_prior(self.sums.curvature))[
-                0
-            ]
+            return self.objective.family.invert(precision)[0]
         except np.linalg.LinAlgError:  # collinear columns, and rounding
             return self.covariance
+
+    @cached_property
+    def _inverse_hessian(self) -> Array:
+        # A refined mean is already near its best, and not worth a factorisation.
+        return self.covariance if self.objective.refines else self.inverse_curvature()
 
     @cached_property
     def _scale_rates(self) -> Array:

@@ -12,9 +12,14 @@ _DEFAULT_INTERCEPT_SCALE = 10.0
 
 
 class Scales(NamedTuple):
-    """Logarithms for the prior and the noise, with ``bounds`` as the objective's."""
+    """Logarithms for the prior and the noise, with ``bounds`` as the objective's.
+
+    ``second_start`` suits the narrowest column. If the columns are alike, it is at the
+    lower bound, so that nothing ends below it.
+    """
 
     start: Array
+    second_start: Array
     bounds: Array
 
 
@@ -30,17 +35,17 @@ def plan_scales(
     unit = 1.0 if target is None else _spread_of(target, centred)
     if noise_variance == "auto":
         # Any lower, and an exact fit leaves float64 no digits for the prior.
-        noise = 1e-4 * unit, unit, 1e4 * unit
+        noise = unit * np.array([1e-4, 1.0, 1.0, 1e4])
     else:
-        noise = (math.sqrt(noise_variance),) * 3
+        noise = np.full(4, math.sqrt(noise_variance))
         unit = max(unit, noise[0])
     if prior_scale == "auto":
         reach = 30.0 if target is None else 1e3
         prior = unit * _prior_range(columns, alpha, centred, reach)
     else:
-        prior = np.full(3, prior_scale, dtype=float)
-    low, start, high = np.log(np.column_stack([prior, noise]))
-    return Scales(start, np.array([low, high]))
+        prior = np.full(4, prior_scale, dtype=float)
+    low, start, second_start, high = np.log(np.column_stack([prior, noise]))
+    return Scales(start, second_start, np.array([low, high]))
 
 
 def plan_intercept_scale(intercept_scale: Any, target: Moments | None) -> float:
@@ -51,7 +56,7 @@ def plan_intercept_scale(intercept_scale: Any, target: Moments | None) -> float:
 
 
 def _prior_range(columns: Moments, alpha: float, centred: bool, reach: float) -> Array:
-    """Return the least, first and greatest prior scale, for a predictor of unit size.
+    """Return the least prior scale, two starts and the greatest, for a unit predictor.
 
     The bound has no maximum on separable data, and has it at zero on pure noise. At
     the top, the narrowest column can move the predictor by ``reach`` per sd. At the
@@ -61,12 +66,9 @@ def _prior_range(columns: Moments, alpha: float, centred: bool, reach: float) ->
     spreads = spreads[spreads > 0] if spreads.any() else np.ones(1)
     high = reach / spreads.min()
     low = min(0.1 / math.sqrt(alpha * columns.weight * spreads @ spreads), high)
-    # Columns in mixed units give the bound several maxima. Starting from the narrow
-    # ones finds a maximum that doesn't silence them.
-    narrow = np.quantile(spreads, 0.25, method="lower")
-    return np.array(
-        [low, np.clip(2 / narrow / math.sqrt(len(spreads)), low, high), high]
-    )
+    suited = np.clip(2 / math.sqrt(len(spreads)) / spreads, low, high)
+    second = suited.max() if spreads.max() > 10 * spreads.min() else low
+    return np.array([low, np.quantile(suited, 0.75, method="higher"), second, high])
 
 
 def _spreads(moments: Moments, centred: bool) -> Array:

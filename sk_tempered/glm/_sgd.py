@@ -19,6 +19,7 @@ from sk_tempered.glm._families import Family, Full
 Gradient: TypeAlias = Callable[[Array], Array]
 
 DEFAULT_STEPS = 5000
+STATIONARY = 0.2  # the largest `stationarity`, in posterior sds, that counts as such
 _CHECKPOINTS = 25
 
 
@@ -85,6 +86,7 @@ class AveragedSGD:
         crowding = size if isinstance(family, Full) else 1
         self.safe_step = 1.0 / (stiffness * (crowding + math.sqrt(n_steps)))
         self.step = self.safe_step if rule.step_size == "auto" else rule.step_size
+        self.tamed = self.whitened and rule.step_size == "auto"
         self.radius = math.inf if rule.radius is None else rule.radius
         # The best factor's diagonal is at least curvature**-0.5, and a stable step at
         # most 2 / curvature, so this floor tames the entropy's pull without binding.
@@ -134,6 +136,10 @@ class AveragedSGD:
         noise = self.rng.standard_normal(len(mean))
         offset = Gaussian(mean, factor).spread(noise)
         ahead, behind = gradient(mean + np.outer([1.0, -1.0], offset))
+        # A Gaussian's tail can reach a wall, such as a Poisson rate's. Lest that fling
+        # the iterate away, the automatic step moves it by at most about one sd.
+        if self.tamed and (leap := self.step * np.abs(ahead - behind).max()) > 1.0:
+            ahead, behind = ahead / leap, behind / leap
         odd, entropy = 0.5 * (ahead - behind), 1.0 / _diagonal(factor)
         if self.whitened:  # `odd` is near -noise, so noise noise' - I cancels the rest
             odd, entropy = odd + noise, entropy - 1.0
@@ -143,6 +149,23 @@ class AveragedSGD:
         else:
             factor += self.step * self.family.tie(odd * noise)
         _diagonal(factor)[...] += self.step * entropy
+
+
+def stationarity(
+    gradient: Gradient, q: Gaussian, family: Family, rng: np.random.Generator
+) -> float:
+    """Measure the ELBO's whitened gradient at ``q``, less its Monte Carlo error."""
+    noise = rng.standard_normal((200, len(q.mean)))
+    with np.errstate(all="ignore"):
+        ahead, behind = (
+            q.pull_back(gradient(q.mean + s * q.spread(noise))) for s in (1, -1)
+        )
+        by_factor = (0.5 * (ahead - behind) + noise) * noise
+        draws = np.hstack(
+            [0.5 * (ahead + behind), [family.tie(row) for row in by_factor]]
+        )
+        excess = draws.mean(axis=0) ** 2 - 9.0 * draws.var(axis=0) / len(draws)
+        return math.sqrt(np.maximum(excess, 0.0).mean())
 
 
 def project(mean: Array, factor: Array, radius: float, floor: float) -> float:

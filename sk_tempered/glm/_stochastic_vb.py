@@ -22,13 +22,13 @@ from sk_tempered.glm._families import FAMILIES, Family, Full
 from sk_tempered.glm._posterior import GaussianPosterior
 from sk_tempered.glm._sgd import (
     DEFAULT_STEPS,
+    STATIONARY,
     AveragedSGD,
     Gaussian,
     Gradient,
     StepRule,
+    stationarity,
 )
-
-_TOLERANCE = 0.2  # on the stationarity conditions' root mean square, in posterior sds
 
 
 def stochastic_vb(
@@ -113,8 +113,8 @@ def stochastic_vb(
         first = _laplace(joint, mean, prior, shape)
     sgd = AveragedSGD(joint, first, shape, rule, max_iter, rng)
     *_, q = sgd.averages(joint, verbose)
-    error = _residual(joint, q, shape, rng)
-    if not error < _TOLERANCE:
+    error = stationarity(joint, q, shape, rng)
+    if not error < STATIONARY:
         if sgd.step > sgd.safe_step and not error < 1e3:
             raise sgd.divergence()
         warnings.warn(
@@ -226,20 +226,3 @@ def _step_to_level(joint: Gradient, at: Array, direction: Array) -> float:
     while slope(high) > 0:
         low, high = high, 4.0 * high
     return brentq(slope, low, high, rtol=1e-3, disp=False) if slope(low) > 0 else low
-
-
-def _residual(
-    joint: Gradient, q: Gaussian, family: Family, rng: np.random.Generator
-) -> float:
-    """Measure the ELBO's whitened gradient at ``q``, less its Monte Carlo error."""
-    noise = rng.standard_normal((200, len(q.mean)))
-    with np.errstate(all="ignore"):
-        ahead, behind = (
-            q.pull_back(joint(q.mean + s * q.spread(noise))) for s in (1, -1)
-        )
-        by_factor = (0.5 * (ahead - behind) + noise) * noise
-        draws = np.hstack(
-            [0.5 * (ahead + behind), [family.tie(row) for row in by_factor]]
-        )
-        excess = draws.mean(axis=0) ** 2 - 9.0 * draws.var(axis=0) / len(draws)
-        return math.sqrt(np.maximum(excess, 0.0).mean())

@@ -309,6 +309,8 @@ def test_order_names_shifts_and_pickling_change_nothing(
     kind, make, seed, family, shift, names
 ):
     X, y = simulate(kind, seed=seed)
+    if isinstance(make(), TemperedVBLogisticRegressionCV):
+        family = "full"  # the others use folds, which go by position
     original = make(family=family).fit(X, y)
     renamed = np.array(names)[y] if hasattr(original, "classes_") else y
     order = np.random.default_rng(seed).permutation(len(y))

@@ -179,6 +179,39 @@ def test_leave_one_out_matches_refits(kind, error):
     assert np.abs(loo - refit_without_each_row(model, X, y)).mean() < error
 
 
+def test_leave_one_out_at_leverages_near_one():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(20, 40))
+    y, model = rng.poisson(1e6 * np.exp(X[:, 0])), MODELS["poisson"](prior_scale=0.2)
+    loo = model.fit(X, y).loo_lpd_
+    assert_allclose(loo, refit_without_each_row(model, X, y), atol=0.05)
+
+
+@pytest.mark.parametrize("kind", SCALAR)
+def test_a_narrow_signal_among_wide_noise_is_found(kind):
+    rng = np.random.default_rng(0)
+    X = np.c_[1e4 * rng.normal(size=(400, 5)), rng.normal(size=400)]
+    y = respond(kind, X[:, -1:], rng)
+    fixed = MODELS[kind](prior_scale=0.5).fit(X, y)
+    collapsed = MODELS[kind](warm_start=True).fit(X, rng.permutation(y))
+    for model in MODELS[kind](), collapsed:
+        assert model.fit(X, y).elbo_ > fixed.elbo_
+
+
+def test_faint_noise_is_measured():
+    x, noise = np.arange(1000.0), np.random.default_rng(0).normal(0, 0.05, 1000)
+    model = TemperedVBLinearRegression().fit(x[:, None], 60 * x + noise)
+    assert model.noise_variance_ == pytest.approx(noise.var(), rel=0.02)
+
+
+@pytest.mark.parametrize("outlier", [50, 1000])
+def test_a_poisson_batch_with_an_outlying_row(outlier):
+    X, y = simulate("poisson", 200)
+    stream = TemperedVBPoissonRegressor().partial_fit(X[:150], y[:150])
+    X[150] += outlier * stream.coef_
+    assert stream.partial_fit(X[150:], y[150:]).elbo_ > -1e4
+
+
 def test_leave_one_out_on_breast_cancer():
     X, y = load_breast_cancer(return_X_y=True)
     X, model = scale(X), TemperedVBLogisticRegression(prior_scale=1.0, warm_start=True)

@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 from scipy.special import expit
+from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 
@@ -114,6 +115,24 @@ def test_own_model_on_scales_a_million_apart():
         lambda coef: (y - np.exp(X @ coef)) @ X, 4, prior_scale=1e3, random_state=0
     )
     assert_same_posterior(posterior, exact.posterior_, 5000)
+
+
+def test_own_model_beside_a_wall():
+    X = np.c_[np.ones(200), np.arange(200) < 3]
+    y = np.random.default_rng(0).poisson(3, 200) * (1 - X[:, 1])
+    exact = (
+        MODELS["poisson"](prior_scale=10.0, fit_intercept=False).fit(X, y).posterior_
+    )
+    posterior = stochastic_vb(
+        lambda coef: (y - np.exp(X @ coef)) @ X, 2, prior_scale=10.0, random_state=0
+    )
+    assert (np.abs(posterior.mean - exact.mean) < exact.std).all()
+
+
+def test_softmax_on_separable_classes_is_judged_by_its_own_optimum():
+    X, y = load_iris(return_X_y=True)
+    model = TemperedVBLogisticRegression(solver="sgd", random_state=0).fit(X, y)
+    assert model.score(X, y) > 0.95
 
 
 def test_own_model_is_reproducible_and_reports_trouble():

@@ -1,0 +1,64 @@
+"""The search for the best optimum: where to start, and when to start again.
+
+At given scales the bound is concave. In the learned scales it need not be.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from sk_tempered._typing import Array
+from sk_tempered.glm._likelihoods import Poisson
+from sk_tempered.glm._newton import Solution
+from sk_tempered.glm._objective import Objective, Point
+from sk_tempered.glm._scales import Scales
+
+Climb: TypeAlias = Callable[[Objective, Point], Solution]
+
+
+def start_at(objective: Objective, mean: Array, log_scales: Array) -> Point:
+    """Start from a mean, with the curvature there as the site."""
+    site = objective.data_sums(mean, None).curvature
+    if objective.memory is not None:
+        site = site + objective.memory.sums.curvature
+    return Point(mean, site, log_scales)
+
+
+def search(
+    climb: Climb,
+    objective: Objective,
+    scales: Scales,
+    origin: Array,
+    warm: Point | None,
+) -> Solution:
+    """Climb from ``warm`` or from the mean ``origin``, and again if that may pay."""
+    if warm is None or _is_lost(objective, warm, origin):
+        warm = start_at(objective, origin, scales.start)
+    best = climb(objective, warm)
+
+    # Columns in mixed units give a maximum for each unit. A small prior scale may be
+    # one that silences the narrowest columns.
+    if best.evaluation.point.log_scales[0] < scales.second_start[0] - math.log(10):
+        other = climb(objective, start_at(objective, origin, scales.second_start))
+        if other.evaluation.elbo > best.evaluation.elbo + 1e-3:
+            best = other
+
+    # The noise's floor is there for exact fits. Faint but real noise may go below it.
+    final, (floor, ceiling) = best.evaluation, objective.bounds[:, 1]
+    on_floor = final.point.log_scales[1] <= floor < ceiling
+    if on_floor and (share := final.residual_share()) > 1e-8:
+        bounds = objective.bounds.copy()
+        bounds[0, 1] += 0.5 * math.log(share) - 1.0
+        best = climb(replace(objective, bounds=bounds), final.point)
+    return best
+
+
+def _is_lost(objective: Objective, warm: Point, origin: Array) -> bool:
+    """Tell whether new rows blow up the rates of an old Poisson fit."""
+    if not isinstance(objective.likelihood, Poisson):
+        return False
+    old, plain = (objective.data_sums(mean, None).value for mean in (warm.mean, origin))
+    return not (np.isfinite(old) and old > 10 * plain)
