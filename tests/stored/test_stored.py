@@ -1,0 +1,60 @@
+import io
+import pickle
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import BaseEstimator, clone
+
+import sk_tempered
+from tests import zoo
+
+STORED = sorted(Path(__file__).parent.glob("*/*.pickle"))
+each_stored = pytest.mark.parametrize(
+    "path", STORED, ids=lambda path: f"{path.parent.name}-{path.stem}"
+)
+
+
+def load(path):
+    return pickle.loads(path.read_bytes())
+
+
+def test_every_estimator_has_a_stored_model():
+    public = [getattr(sk_tempered, name) for name in sk_tempered.__all__]
+    estimators = {
+        c for c in public if isinstance(c, type) and issubclass(c, BaseEstimator)
+    }
+    assert {type(load(path)["model"]) for path in STORED} == estimators
+
+
+@each_stored
+def test_released_models_open_whole(path):
+    model, X, y, expected = load(path).values()
+    assert_allclose(zoo.outputs(model, X), expected, rtol=1e-7, atol=1e-9)
+    assert set(vars(model)) >= set(vars(clone(model).fit(X, y)))
+    if hasattr(model, "partial_fit"):
+        before = np.linalg.det(model.posterior_.covariance())
+        model.set_params(prior_scale=model.prior_scale_).partial_fit(X, y)
+        assert np.linalg.det(model.posterior_.covariance()) < before
+
+
+class Inspector(pickle.Unpickler):
+    def find_class(self, module, name):
+        allowed = "builtins", "numpy", "scipy.sparse", "sk_tempered", "sklearn.impute"
+        assert module.startswith(allowed)
+        assert not module.startswith("sk_tempered._kernels")
+        return super().find_class(module, name)
+
+
+@pytest.mark.parametrize("name", zoo.CASES)
+def test_pickles_are_plain_versioned_and_can_be_memory_mapped(name, tmp_path):
+    model, X = zoo.fit(name), zoo.CASES[name][1]
+    expected = zoo.outputs(model, X)
+    assert model.__getstate__()["_sk_tempered_version"] == sk_tempered.__version__
+    joblib.dump(model, tmp_path / "model")
+    mapped = joblib.load(tmp_path / "model", mmap_mode="r")
+    for restored in mapped, Inspector(io.BytesIO(pickle.dumps(model))).load():
+        assert_allclose(zoo.outputs(restored, X), expected, rtol=1e-12)
+    assert_array_equal(zoo.outputs(model, X), expected)

@@ -1,0 +1,21 @@
+"""Store the models that this release has no pickle of. Existing ones never change.
+
+Run it with the oldest dependencies, whose pickles all later ones open:
+
+    .venv-oldest/bin/python -m tests.stored.write
+"""
+
+import pickle
+from pathlib import Path
+
+from sk_tempered import __version__
+from tests import zoo
+
+if __name__ == "__main__":
+    folder = Path(__file__).parent / __version__
+    folder.mkdir(exist_ok=True)
+    for name, (_, X, y) in zoo.CASES.items():
+        if not (path := folder / f"{name}.pickle").exists():
+            model = zoo.fit(name)
+            record = {"model": model, "X": X, "y": y, "outputs": zoo.outputs(model, X)}
+            path.write_bytes(pickle.dumps(record, protocol=4))

@@ -1,0 +1,65 @@
+"""One tiny fit of every estimator, for the tests that cut across the package."""
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone
+
+import sk_tempered as sk
+from tests.glm.problems import simulate
+
+
+def _cases():
+    X, labels = simulate("logistic", 30, 2)
+    wide, targets = simulate("linear", 5, 8)
+    rng = np.random.default_rng(0)
+    table = np.outer(rng.normal(size=12), rng.normal(size=5)) + rng.normal(
+        0, 0.1, (12, 5)
+    )
+    table[rng.random(table.shape) < 0.2] = np.nan
+    cells = np.argwhere(~np.isnan(table))
+    ids = np.array([(f"user {i}", j) for i, j in cells.tolist()], dtype=object)
+    short = {"n_chains": 2, "n_draws": 100, "random_state": 0}
+    return {
+        "logistic": (sk.TemperedVBLogisticRegression(), X, labels),
+        "softmax": (
+            sk.TemperedVBLogisticRegression(family="diagonal"),
+            *simulate("softmax", 30, 2),
+        ),
+        "logistic_cv": (sk.TemperedVBLogisticRegressionCV([0.5, 1.0]), X, labels),
+        "linear": (sk.TemperedVBLinearRegression(noise_variance=1.0), wide, targets),
+        "linear_sparse": (
+            sk.TemperedVBLinearRegression(noise_variance=1.0),
+            sparse.csr_array(np.maximum(wide, 0)),
+            targets,
+        ),
+        "poisson": (sk.TemperedVBPoissonRegressor(), *simulate("poisson", 30, 2)),
+        "gibbs": (sk.GibbsVBClassifier(), X, labels),
+        "ard": (sk.ARDLogisticSAEM(**short), X, labels),
+        "langevin": (sk.LangevinLogisticRegression(**short), X, labels),
+        "completion": (sk.VBMatrixCompletion(max_rank=2), ids, table[*cells.T]),
+        "imputer": (sk.VBMatrixImputer(max_rank=2), table, None),
+    }
+
+
+CASES = _cases()
+MAIN = ["logistic", "ard", "completion"]
+
+
+def fit(name):
+    model, X, y = CASES[name]
+    return clone(model).fit(X, y)
+
+
+def outputs(model, X):
+    """Return a model's predictions with their uncertainty, as one array."""
+    if hasattr(model, "transform"):
+        return np.array(model.transform(X, return_std=True))
+    if hasattr(model, "predict_proba"):
+        return model.predict_proba(X)
+    if hasattr(model, "decision_function"):
+        return model.decision_function(X)
+    return np.array(model.predict(X, return_std=True))
+
+
+def fit_and_predict(name):
+    return outputs(fit(name), CASES[name][1])
