@@ -32,9 +32,12 @@ def timed_loop(step, state, length):
         lambda state: jax.lax.scan(lambda s, _: step(s), state, length=length)
     )
     compiled = loop.lower(state).compile()
-    start = time.perf_counter()
-    result = jax.block_until_ready(compiled(state))
-    return result, time.perf_counter() - start
+    times = []
+    while sum(times) < 5:  # short runs are repeated, to steady them
+        start = time.perf_counter()
+        result = jax.block_until_ready(compiled(state))
+        times.append(time.perf_counter() - start)
+    return result, float(np.median(times))
 
 
 def nuts(Z, y):
@@ -81,7 +84,7 @@ def elbo(Z, y, mean, factor):
 def row(name, X, y):
     X, _, y, _ = split(X, y)
     ours, Z = TemperedVBLogisticRegression(prior_scale=1.0), np.c_[np.ones(len(X)), X]
-    seconds = race({"ours": partial(ours.fit, X, y)})["ours"]
+    seconds = race({"ours": partial(ours.fit, X, y)}, rounds=51)["ours"]
     q = ours.posterior_
     draws, nuts_seconds = nuts(jnp.asarray(Z), y)
     *svi, svi_seconds = full_rank_svi(jnp.asarray(Z), y)
@@ -101,5 +104,5 @@ def run(data: Path | None) -> None:
         "SVI / ours",
         "ELBO lead",
     )
-    for entry in datasets(names, data):  # a table each, since NUTS takes minutes
-        print_table("Full family, fixed prior, against NumPyro", header, [row(*entry)])
+    rows = [row(*entry) for entry in datasets(names, data)]
+    print_table("Full family, fixed prior, against NumPyro", header, rows)

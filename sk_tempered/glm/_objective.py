@@ -34,7 +34,11 @@ class Point(NamedTuple):
 
     def plus(self, factor: float, other: "Point") -> "Point":
         """Return ``self + factor * other``."""
-        return Point(*(a + factor * b for a, b in zip(self, other, strict=True)))
+        return Point(
+            self.mean + factor * other.mean,
+            self.site + factor * other.site,
+            self.log_scales + factor * other.log_scales,
+        )
 
     def minus(self, other: "Point") -> "Point":
         """Return ``self - other``."""
