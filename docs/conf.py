@@ -1,3 +1,5 @@
+from docutils.utils import get_source_line
+
 from sk_tempered import __version__
 
 project = "sk_tempered"
@@ -14,3 +16,13 @@ default_role = "literal"
 
 html_theme = "furo"
 html_show_copyright = False
+
+
+def unlink_scikit_learn(app, environment, reference, text):
+    """Show as plain text what inherited docstrings link to in scikit-learn's manual."""
+    source, _ = get_source_line(reference)
+    return text if "docstring of sklearn." in (source or "") else None
+
+
+def setup(app):
+    app.connect("missing-reference", unlink_scikit_learn)

@@ -54,7 +54,7 @@ class Posterior(ABC):
 
         Returns
         -------
-        ndarray of shape (n, *mean.shape)
+        ndarray of shape ``(n, *mean.shape)``
             The draws.
         """
 
@@ -69,7 +69,7 @@ class Posterior(ABC):
 
         Returns
         -------
-        ndarray of shape (*mean.shape, 2)
+        ndarray of shape ``(*mean.shape, 2)``
             Lower and upper ends.
         """
 

@@ -111,7 +111,7 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
         fit is the one that ``use_pattern=False`` gives.
     elbo_ : float
         The evidence lower bound at the end of ``fit``.
-    elbo_path_ : ndarray of shape (n_iter_,)
+    elbo_path_ : ndarray of shape (n_sweeps,)
         Its value after each sweep, which never falls.
     n_iter_ : int
         Number of sweeps made.

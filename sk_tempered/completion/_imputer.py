@@ -73,13 +73,13 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
         What ``add_indicator`` appends.
     elbo_ : float
         The evidence lower bound of the columns that vary.
-    elbo_path_ : ndarray of shape (n_iter_,)
+    elbo_path_ : ndarray of shape (n_sweeps,)
         Its value after each sweep, which never falls.
     n_iter_ : int
         Number of sweeps made.
     n_features_in_ : int
         Number of columns.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if ``X`` had names that are strings.
 
     See Also

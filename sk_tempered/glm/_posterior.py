@@ -64,7 +64,7 @@ class GaussianPosterior(Posterior):
 
         Returns
         -------
-        ndarray of shape (n, *mean.shape)
+        ndarray of shape ``(n, *mean.shape)``
             The draws.
         """
         check_count("n", n)
@@ -83,7 +83,7 @@ class GaussianPosterior(Posterior):
 
         Returns
         -------
-        ndarray of shape (*mean.shape, 2)
+        ndarray of shape ``(*mean.shape, 2)``
             Lower and upper ends.
         """
         return normal_interval(self.mean, self.std, level)
