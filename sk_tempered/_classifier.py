@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 
 from sk_tempered._labels import log_probability_of
 from sk_tempered._typing import Array, MatrixLike
@@ -13,7 +14,33 @@ from sk_tempered._validation import gather, is_dask
 _OPEN_UNIT_INTERVAL = np.finfo(np.float64).tiny, np.nextafter(1.0, 0.0)
 
 
-class PredictiveClassifierMixin(ClassifierMixin, ABC):
+class GatheringClassifierMixin(ClassifierMixin):
+    """A classifier whose ``score`` also takes lazy predictions of unknown length."""
+
+    def score(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return the accuracy of the predictions.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Rows to score.
+        y : array-like of shape (n_samples,)
+            Their targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Weights of the rows.
+
+        Returns
+        -------
+        float
+            At most 1.
+        """
+        predicted = gather(self.predict(X))
+        return accuracy_score(gather(y), predicted, sample_weight=gather(sample_weight))
+
+
+class PredictiveClassifierMixin(GatheringClassifierMixin, ABC):
     """Predictions from the posterior predictive, given ``predict_log_proba``.
 
     If that returns a lazy Dask array, so do the predictions.

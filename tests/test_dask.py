@@ -76,6 +76,7 @@ def test_array_fit_equals_the_fit_in_memory(client, kind, family):
             assert isinstance(result, da.Array)
             assert_allclose(result.compute(), getattr(local, method)(X), atol=1e-6)
     assert lpd_scorer(model, lazy, y) == pytest.approx(lpd_scorer(local, X, y))
+    assert model.score(lazy[lazy[:, 0] > 0], y) == pytest.approx(local.score(X, y))
     if kind != "softmax":
         assert_allclose(model.loo_lpd_, local.loo_lpd_, atol=1e-6)
 

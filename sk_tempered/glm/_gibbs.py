@@ -5,10 +5,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
 from sk_tempered._base import atomic
+from sk_tempered._classifier import GatheringClassifierMixin
 from sk_tempered._labels import encode_classes, read_labels
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
 from sk_tempered._validation import gather
@@ -18,7 +18,7 @@ from sk_tempered.glm._likelihoods import Hinge
 from sk_tempered.glm._rows import Targets
 
 
-class GibbsVBClassifier(ClassifierMixin, GaussianVB):
+class GibbsVBClassifier(GatheringClassifierMixin, GaussianVB):
     """A linear support vector classifier with a posterior, and a certifiable error.
 
     It fits a Gaussian to the Gibbs posterior, ``exp(-alpha * total hinge loss)`` times

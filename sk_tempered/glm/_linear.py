@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 
 from sk_tempered._base import atomic
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
@@ -212,6 +213,28 @@ class TemperedVBLinearRegression(RegressorMixin, GaussianVB):
         """
         X, score = self._read_new(X), partial(_log_density, self.noise_variance_)
         return gather(map_predictors(score, self.posterior_, X, read_numbers(y)))
+
+    def score(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return the coefficient of determination of the predictions.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Rows to score.
+        y : array-like of shape (n_samples,)
+            Their targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Weights of the rows.
+
+        Returns
+        -------
+        float
+            At most 1.
+        """
+        predicted = gather(self.predict(X))
+        return r2_score(gather(y), predicted, sample_weight=gather(sample_weight))
 
     def _settings(self) -> Settings:
         check_positive("noise_variance", self.noise_variance, also=["auto"])
