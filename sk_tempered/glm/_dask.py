@@ -123,7 +123,7 @@ def map_rows(
         *(item for piece in pieces for item in (piece, "i")),
         new_axes=dict(zip(axes[1:], example.shape[1:], strict=True)),
         align_arrays=False,
-        meta=np.empty((0,) * example.ndim),
+        meta=np.empty((0,) * example.ndim, example.dtype),
     )
 
 
