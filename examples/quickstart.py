@@ -39,8 +39,8 @@ def classify(X, y, folds):
         search = GridSearchCV(pipeline, prefixed, scoring=lpd_scorer, cv=folds)
         best = search.fit(X_train, y_train).best_estimator_
         chosen = ", ".join(f"{key}={getattr(best[-1], key)}" for key in grid)
-        scores = f"{best.score(X_test, y_test):9.3f}{search.score(X_test, y_test):8.3f}"
-        print(f"{name:30}{scores}  {chosen}")
+        accuracy = np.mean(best.predict(X_test) == y_test)
+        print(f"{name:30}{accuracy:9.3f}{search.score(X_test, y_test):8.3f}  {chosen}")
 
 
 def complete(table):

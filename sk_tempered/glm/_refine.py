@@ -6,12 +6,13 @@ that valley, needs no new factorisation and no new per-row covariances.
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import LbfgsInvHessProduct
 
 from sk_tempered._typing import Array
 from sk_tempered.glm._blocks import Block
@@ -22,7 +23,7 @@ from sk_tempered.glm._rows import CACHED_ENTRIES, Targets
 if TYPE_CHECKING:
     from sk_tempered.glm._objective import Objective
 
-_STEPS = 4
+_TRIALS = 4
 
 
 def pays_to_refine(likelihood: Likelihood, n_rows: int, n_columns: int) -> bool:
@@ -86,21 +87,30 @@ def refine(
         by_dilation *= unit * (dilation == unit * z[-1])
         return -value, -np.append(math.exp(dilation) * slope @ root, by_dilation)
 
-    origin = np.zeros(mean.size + 1)
-    first, slope = loss(origin)
-    # L-BFGS-B starts with a step of length one. In these units that is Newton's.
-    size = np.linalg.norm(slope)
-    if not 1e-6 < size < math.inf:
-        return mean, 0.0
+    return decode(_descend(loss, np.zeros(mean.size + 1)))
 
-    def scaled(z: Array) -> tuple[float, Array]:
-        value, gradient = loss(size * z) if z.any() else (first, slope)
-        return (value - first) / size**2, gradient / size
 
-    options = {"maxiter": _STEPS, "maxls": 4, "ftol": 0.0, "gtol": 0.0}
-    return decode(
-        size * minimize(scaled, origin, jac=True, method="L-BFGS-B", options=options).x
-    )
+def _descend(loss: Callable[[Array], tuple[float, Array]], at: Array) -> Array:
+    """Take a few L-BFGS steps, the first of which is Newton's in whitened coordinates.
+
+    SciPy's own driver would call into its BLAS, whose threads fight with NumPy's.
+    """
+    value, slope = loss(at)
+    steps, changes = np.empty((2, 0, len(at)))
+    length = 1.0
+    for _ in range(_TRIALS):
+        if not slope @ slope > 1e-12:
+            break
+        step = -length * LbfgsInvHessProduct(steps, changes).matvec(slope)
+        new_value, new_slope = loss(at + step)
+        if not new_value < value:
+            length /= 3.0
+            continue
+        if step @ (new_slope - slope) > 0:
+            steps = np.vstack([steps, step])
+            changes = np.vstack([changes, new_slope - slope])
+        at, value, slope, length = at + step, new_value, new_slope, 1.0
+    return at
 
 
 def _block_terms(
