@@ -89,7 +89,7 @@ def run(data: Path | None) -> None:
     fits = {
         n: partial(ours(**FIXED).fit, *simulate_dense(n)) for n in (10**4, 10**5, 10**6)
     }
-    seconds = race(fits, rounds=1)
+    seconds = race(fits, rounds=3)
     print_table(
         "Full family, 100 columns, against the number of rows",
         ["Rows", "Seconds", "Against a tenth of the rows"],

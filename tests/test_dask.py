@@ -81,6 +81,13 @@ def test_array_fit_equals_the_fit_in_memory(client, kind, family):
         assert_allclose(model.loo_lpd_, local.loo_lpd_, atol=1e-6)
 
 
+def test_rows_enough_to_start_from_a_subset(client):
+    X, y = simulate("logistic", 40_000)
+    lazy = da.from_array(X, chunks=((0, 15_000, 1, 24_999), 4))
+    model = TemperedVBLogisticRegression()
+    assert_same_posterior(clone(model).fit(lazy, y), model.fit(X, y))
+
+
 def test_frame_with_unknown_lengths_and_string_labels(client):
     X, y = sorted_problem("logistic")
     frame = pd.DataFrame(X, columns=list("abcd")).assign(y=np.array(["no", "yes"])[y])

@@ -45,6 +45,8 @@ class DaskRows:
     and nothing else.
     """
 
+    X: da.Array
+    targets: Targets
     shards: list[tuple[Any, Any]]  # delayed chunks of X and of the targets
     coordinates: Coordinates
     n_outputs: int = 1
@@ -60,10 +62,15 @@ class DaskRows:
             )
             if size
         ]
-        return cls(shards, Coordinates(np.zeros(X.shape[1]), False))
+        return cls(X, targets, shards, Coordinates(np.zeros(X.shape[1]), False))
 
     def located(self, coordinates: Coordinates, n_outputs: int) -> "DaskRows":
         return replace(self, coordinates=coordinates, n_outputs=n_outputs)
+
+    def take(self, index: Array) -> "DaskRows":
+        """Gather a few of the rows on one worker."""
+        few = DaskRows.of(self.X[index].rechunk(-1).persist(), self.targets.take(index))
+        return few.located(self.coordinates, self.n_outputs)
 
     def column_moments(self) -> Moments:
         return _total(self._each(LocalRows.column_moments))

@@ -19,7 +19,7 @@ from sk_tempered.glm._posterior import GaussianPosterior
 from sk_tempered.glm._refine import pays_to_refine
 from sk_tempered.glm._rows import LocalRows, Moments, Rows, Targets
 from sk_tempered.glm._scales import plan_intercept_scale, plan_scales
-from sk_tempered.glm._search import Climb, search, start_at
+from sk_tempered.glm._search import Climb, search, start_at, start_from_subset
 from sk_tempered.glm._sgd import DEFAULT_STEPS, StepRule
 from sk_tempered.glm._subspace import Subspace, SubspaceCovariance
 from sk_tempered.glm._sums import Memory, recentre
@@ -97,8 +97,9 @@ def fit_glm(
     )
     origin = np.zeros((likelihood.n_outputs, rows.coordinates.width))
     origin[:, -1] = settings.fit_intercept * likelihood.baseline(targets)
-    warm = None
-    if previous is not None:
+    if previous is None:
+        warm = start_from_subset(objective, targets, origin, scales.start)
+    else:
         warm = _warm_start(objective, previous, coordinates, subspace, targets)
     climb = _climber(settings, objective, coordinates.width)
     solution = search(climb, objective, scales, origin, warm)

@@ -65,6 +65,9 @@ class Rows(Protocol):
     def located(self, coordinates: Coordinates, n_outputs: int) -> Self:
         """Return the same rows, with blocks built in these coordinates."""
 
+    def take(self, index: Array) -> Self:
+        """Return some of the rows."""
+
     def sum(self, function: Callable[[Block, Targets], Any]) -> Any:
         """Add up a function of the blocks."""
 
@@ -90,7 +93,6 @@ class LocalRows:
         return LocalRows(self.X, self.targets, coordinates, n_outputs)
 
     def take(self, index: Array) -> "LocalRows":
-        """Return some of the rows."""
         return replace(self, X=self.X[index], targets=self.targets.take(index))
 
     def column_moments(self) -> Moments:

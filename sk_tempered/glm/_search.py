@@ -11,12 +11,16 @@ from typing import TypeAlias
 import numpy as np
 
 from sk_tempered._typing import Array
+from sk_tempered.glm._families import Full
 from sk_tempered.glm._likelihoods import Poisson
-from sk_tempered.glm._newton import Solution
+from sk_tempered.glm._newton import Solution, solve_newton
 from sk_tempered.glm._objective import Objective, Point
+from sk_tempered.glm._rows import Targets
 from sk_tempered.glm._scales import Scales
 
 Climb: TypeAlias = Callable[[Objective, Point], Solution]
+
+_GOLDEN = (math.sqrt(5.0) - 1.0) / 2.0
 
 
 def start_at(objective: Objective, mean: Array, log_scales: Array) -> Point:
@@ -25,6 +29,26 @@ def start_at(objective: Objective, mean: Array, log_scales: Array) -> Point:
     if objective.memory is not None:
         site = site + objective.memory.sums.curvature
     return Point(mean, site, log_scales)
+
+
+def start_from_subset(
+    objective: Objective, targets: Targets, origin: Array, log_scales: Array
+) -> Point | None:
+    """Fit a few of very many rows, which usually saves passes over them all."""
+    n_rows, size = len(targets.y), max(50 * origin.size, 5000)
+    if n_rows < 8 * size or not isinstance(objective.family, Full):
+        return None
+    # Multiples of the golden ratio spread evenly, and follow no period in the rows.
+    index = np.unique((np.arange(size) * _GOLDEN % 1 * n_rows).astype(np.intp))
+    if not targets.weight[index].any():
+        return None
+    small = replace(objective, rows=objective.rows.take(index), refines=False)
+    found = solve_newton(small, start_at(small, origin, log_scales), 20, 1.0).evaluation
+    # A prior scale that the few rows can't detect may collapse, so it starts anew.
+    log_scales = np.array([log_scales[0], found.point.log_scales[1]])
+    # The subset may lack a rare column, so the curvature comes from all the rows.
+    site = objective.data_sums(found.point.mean, found.spread).curvature
+    return Point(found.point.mean, site, log_scales)
 
 
 def search(

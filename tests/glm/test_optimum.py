@@ -198,6 +198,13 @@ def test_a_narrow_signal_among_wide_noise_is_found(kind):
         assert model.fit(X, y).elbo_ > fixed.elbo_
 
 
+@pytest.mark.parametrize("kind", SCALAR)
+def test_a_start_from_few_of_many_rows_finds_the_same_optimum(kind):
+    X, y = simulate(kind, 400)
+    many = MODELS[kind](0.01, tol=1e-6).fit(np.tile(X, (100, 1)), np.tile(y, 100))
+    assert_allclose(many.coef_, MODELS[kind](tol=1e-6).fit(X, y).coef_, atol=1e-5)
+
+
 def test_faint_noise_is_measured():
     x, noise = np.arange(1000.0), np.random.default_rng(0).normal(0, 0.05, 1000)
     model = TemperedVBLinearRegression().fit(x[:, None], 60 * x + noise)
