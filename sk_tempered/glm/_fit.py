@@ -215,9 +215,11 @@ def _climber(settings: Settings, objective: Objective, width: int) -> Climb:
         learns_scales = (objective.bounds[0] < objective.bounds[1]).any()
         tol = 1e-2 if learns_scales else 2.0
         return partial(solve_newton, max_iter=_DEFAULT_NEWTON_STEPS, tol=tol)
-    # The tolerance is per coefficient. The softmax's bound earns one digit fewer.
+    # The tolerance is per coefficient. It widens with the pairs of classes, as the
+    # softmax bound's own error does.
     n_outputs = objective.likelihood.n_outputs
-    tol = settings.tol * (n_outputs * width) ** 0.5 * (1 if n_outputs == 1 else 10)
+    n_pairs = min(max(n_outputs * (n_outputs - 1) // 2, 1), 50)
+    tol = settings.tol * (n_outputs * width) ** 0.5 * n_pairs
     max_iter = settings.max_iter or _DEFAULT_NEWTON_STEPS
     return partial(solve_newton, max_iter=max_iter, tol=tol, verbose=settings.verbose)
 

@@ -107,7 +107,8 @@ class TemperedVBLogisticRegression(LogisticPredictions, GaussianVB):
         Most iterations of ``"newton"`` (None: 2000), or steps of ``"sgd"`` (5000).
     tol : float, default=1e-4
         ``"newton"`` stops when its next step is shorter than this many posterior
-        standard deviations per coefficient (ten times as many for a softmax model).
+        standard deviations per coefficient, times the number of pairs of classes
+        (up to 50).
     warm_start : bool, default=False
         Start from the last fit. This changes the time taken, not the optimum.
     random_state : int, RandomState, Generator or None, default=None
