@@ -9,6 +9,7 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
+from scipy import sparse
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
@@ -68,9 +69,17 @@ class DaskRows:
         return replace(self, coordinates=coordinates, n_outputs=n_outputs)
 
     def take(self, index: Array) -> "DaskRows":
-        """Gather a few of the rows on one worker."""
-        few = DaskRows.of(self.X[index].rechunk(-1).persist(), self.targets.take(index))
-        return few.located(self.coordinates, self.n_outputs)
+        """Gather a few of the rows, in rising order, on one worker."""
+        starts = np.cumsum([0, *filter(None, self.X.chunks[0])])
+        groups = np.split(index, np.searchsorted(index, starts[1:-1]))
+        pieces = [
+            dask.delayed(partial(_pick, group - start), pure=False)(chunk)
+            for (chunk, _), group, start in zip(
+                self.shards, groups, starts, strict=False
+            )
+        ]
+        few = dask.delayed(_stack)(pieces).persist()
+        return replace(self, shards=[(few, _place(self.targets.take(index)))])
 
     def column_moments(self) -> Moments:
         return _total(self._each(LocalRows.column_moments))
@@ -88,6 +97,14 @@ class DaskRows:
             dask.delayed(task, name="glm-shard", pure=False)(*shard)
             for shard in self.shards
         ]
+
+
+def _pick(index: Array, chunk: Any) -> Any:
+    return _read_chunk(chunk)[index]
+
+
+def _stack(pieces: list[Any]) -> Any:
+    return (sparse.vstack if sparse.issparse(pieces[0]) else np.vstack)(pieces)
 
 
 def _place(targets: Targets) -> Any:
