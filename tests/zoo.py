@@ -5,6 +5,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 import sk_tempered as sk
+from sk_tempered.saem import PowerDecay
 from tests.glm.problems import simulate
 
 
@@ -18,6 +19,9 @@ def _cases():
     table[rng.random(table.shape) < 0.2] = np.nan
     cells = np.argwhere(~np.isnan(table))
     ids = np.array([(f"user {i}", j) for i, j in cells.tolist()], dtype=object)
+    taste = np.outer(rng.choice([-1, 1], 40), rng.choice([-1, 1], 30))
+    chosen = np.argwhere(rng.random(taste.shape) < 0.3 + 0.2 * taste)
+    ratings = rng.normal(taste[*chosen.T], 0.3)
     short = {"n_chains": 2, "n_draws": 100, "random_state": 0}
     return {
         "logistic": (sk.TemperedVBLogisticRegression(), X, labels),
@@ -35,8 +39,14 @@ def _cases():
         "poisson": (sk.TemperedVBPoissonRegressor(), *simulate("poisson", 30, 2)),
         "gibbs": (sk.GibbsVBClassifier(), X, labels),
         "ard": (sk.ARDLogisticSAEM(**short), X, labels),
+        "ard_schedule": (sk.ARDLogisticSAEM(gain=PowerDecay(), **short), X, labels),
         "langevin": (sk.LangevinLogisticRegression(**short), X, labels),
         "completion": (sk.VBMatrixCompletion(max_rank=2), ids, table[*cells.T]),
+        "completion_pattern": (
+            sk.VBMatrixCompletion(max_rank=1, family="diagonal"),
+            chosen,
+            ratings,
+        ),
         "imputer": (sk.VBMatrixImputer(max_rank=2), table, None),
     }
 

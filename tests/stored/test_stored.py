@@ -1,4 +1,5 @@
 import io
+import json
 import pickle
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from sklearn.base import BaseEstimator, clone
 
 import sk_tempered
 from tests import zoo
+from tests.stored.interface import describe
 
 STORED = sorted(Path(__file__).parent.glob("*/*.pickle"))
 each_stored = pytest.mark.parametrize(
@@ -38,6 +40,18 @@ def test_released_models_open_whole(path):
         before = np.linalg.det(model.posterior_.covariance())
         model.set_params(prior_scale=model.prior_scale_).partial_fit(X, y)
         assert np.linalg.det(model.posterior_.covariance()) < before
+
+
+@pytest.mark.parametrize(
+    "release", sorted({path.parent for path in STORED}), ids=lambda path: path.name
+)
+def test_released_calls_still_bind(release):
+    current = describe()
+    for name, old in json.loads((release / "interface.json").read_bytes()).items():
+        positional, defaults = current[name]["positional"], current[name]["defaults"]
+        assert positional[: len(old["positional"])] == old["positional"], name
+        assert defaults.items() >= old["defaults"].items(), name
+        assert all(defaults[new] for new in defaults.keys() - old["defaults"]), name
 
 
 class Inspector(pickle.Unpickler):

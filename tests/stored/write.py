@@ -1,19 +1,24 @@
-"""Store the models that this release has no pickle of. Existing ones never change.
+"""Store this release's interface and models. Existing files never change.
 
 Run it with the oldest dependencies, whose pickles all later ones open:
 
     .venv-oldest/bin/python -m tests.stored.write
 """
 
+import json
 import pickle
 from pathlib import Path
 
 from sk_tempered import __version__
 from tests import zoo
+from tests.stored.interface import describe
 
 if __name__ == "__main__":
     folder = Path(__file__).parent / __version__
     folder.mkdir(exist_ok=True)
+    if not (path := folder / "interface.json").exists():
+        lines = (f"{json.dumps(k)}: {json.dumps(v)}" for k, v in describe().items())
+        path.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")
     for name, (_, X, y) in zoo.CASES.items():
         if not (path := folder / f"{name}.pickle").exists():
             model = zoo.fit(name)
