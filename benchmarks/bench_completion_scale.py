@@ -14,8 +14,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks.harness import peak_memory, print_table, race
 from sk_tempered import VBMatrixCompletion
+from sk_tempered._threads import threads
 from sk_tempered.completion import _solver, _training
-from sk_tempered.completion._threads import threads
 
 FULL = 70_000, 10_000, 10_000_000
 TENTHS = {

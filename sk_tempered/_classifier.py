@@ -8,8 +8,8 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
 from sk_tempered._labels import log_probability_of
+from sk_tempered._lazy import gather, is_dask
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered._validation import gather, is_dask
 
 _OPEN_UNIT_INTERVAL = np.finfo(np.float64).tiny, np.nextafter(1.0, 0.0)
 
@@ -120,4 +120,4 @@ class PredictiveClassifierMixin(GatheringClassifierMixin, ABC):
             Log-probabilities under the posterior predictive.
         """
         log_proba = gather(self.predict_log_proba(X))
-        return log_probability_of(gather(y), log_proba, self.classes_)
+        return log_probability_of(y, log_proba, self.classes_)

@@ -1,7 +1,6 @@
 """Class labels: coding, weighting, and looking up their log-probabilities."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,11 @@ from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
+from sk_tempered._inputs import check_same_length, check_sample_weight
+from sk_tempered._lazy import gather
 from sk_tempered._typing import Array
-from sk_tempered._validation import check_option, check_positive, check_sample_weight
+from sk_tempered._validation import check_option, check_positive
+from sk_tempered._warnings import warn
 
 #: The score of a label that a model gives no probability: log(2**-52), about -36.04.
 LOG_PROBABILITY_FLOOR = math.log(np.finfo(np.float64).eps)
@@ -23,6 +25,7 @@ def read_labels(y: Any) -> Array:
         raise ValueError(
             "A classifier requires y to be passed, but the target y is None."
         )
+    y = gather(y)
     if hasattr(y, "isna"):
         if np.any(np.asarray(y.isna())):
             raise ValueError("y contains a missing label (NaN or NA).")
@@ -51,12 +54,7 @@ def encode_classes(
     weights = check_sample_weight(sample_weight, len(labels))
     declared = classes is not None
     classes = np.unique(labels if classes is None else classes)
-    codes = class_indices(classes, labels)
-    if (codes < 0).any():
-        raise ValueError(
-            f"y has the label {labels[codes < 0].tolist()[0]!r}, which is not among "
-            f"the classes {classes.tolist()}."
-        )
+    codes = known_indices(classes, labels)
     totals = np.bincount(codes, weights, minlength=len(classes))
     factors = _class_factors(class_weight, classes, totals)
     present = classes if declared else classes[totals * factors > 0]
@@ -80,26 +78,44 @@ def _class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:
     return share / np.where(totals > 0, totals, np.inf)
 
 
-def class_indices(classes: Array, labels: Array) -> Array:
+def _indices(classes: Array, labels: Array) -> Array:
     """Return each label's position in ``classes``, or -1."""
     position = {label: index for index, label in enumerate(classes.tolist())}
     distinct, inverse = np.unique(labels, return_inverse=True)
     return np.array([position.get(label, -1) for label in distinct.tolist()])[inverse]
 
 
+def known_indices(classes: Array, labels: Array) -> Array:
+    """Return each label's position in ``classes``, which must hold them all."""
+    codes = _indices(classes, labels)
+    if (codes < 0).any():
+        raise ValueError(
+            f"y has the label {labels[codes < 0].tolist()[0]!r}, which is not among "
+            f"the classes {classes.tolist()}."
+        )
+    return codes
+
+
+def check_binary(classes: Array) -> None:
+    """Refuse more than two classes, in the words that scikit-learn's checks expect."""
+    if len(classes) > 2:
+        raise ValueError(
+            f"Only binary classification is supported. y has {len(classes)} classes: "
+            "wrap the estimator in sklearn.multiclass.OneVsRestClassifier."
+        )
+
+
 def log_probability_of(y: ArrayLike, log_proba: Array, classes: Array) -> Array:
     """Pick each row's label out of ``log_proba``, whose columns follow ``classes``."""
     labels = read_labels(y)
-    if len(labels) != len(log_proba):
-        raise ValueError(f"X has {len(log_proba)} rows but y has {len(labels)}.")
-    codes = class_indices(classes, labels)
+    check_same_length(len(log_proba), len(labels))
+    codes = _indices(classes, labels)
     unseen = codes < 0
     if unseen.any():
-        warnings.warn(
+        warn(
             f"y has labels that the model was not trained on: "
             f"{np.unique(labels[unseen]).tolist()}. Their {unseen.sum()} rows score "
-            f"the floor of {LOG_PROBABILITY_FLOOR:.2f}.",
-            stacklevel=3,
+            f"the floor of {LOG_PROBABILITY_FLOOR:.2f}."
         )
     picked = log_proba[np.arange(len(codes)), codes]
     return np.where(unseen, LOG_PROBABILITY_FLOOR, picked)

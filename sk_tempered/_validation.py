@@ -1,4 +1,4 @@
-"""Checks of settings and inputs, with errors that name the cause."""
+"""Checks of settings, with errors that name the cause."""
 
 import math
 import os
@@ -7,10 +7,8 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
-from sklearn.utils import check_array
 
-from sk_tempered._typing import Array, RandomStateLike
+from sk_tempered._typing import RandomStateLike
 
 
 def check_option(name: str, value: Any, options: Collection[Any]) -> None:
@@ -30,7 +28,7 @@ def check_positive(
     name: str, value: Any, *, zero: bool = False, also: Collection[Any] = ()
 ) -> None:
     """Require a finite number above zero (or at it), or a value in ``also``."""
-    valid = _is_number(value) and (0 < value < math.inf or (zero and value == 0))
+    valid = is_number(value) and (0 < value < math.inf or (zero and value == 0))
     _require(valid, name, value, f"a finite number {'>=' if zero else '>'} 0", also)
 
 
@@ -38,17 +36,24 @@ def check_count(
     name: str, value: Any, *, minimum: int = 1, also: Collection[Any] = ()
 ) -> None:
     """Require an integer of at least ``minimum``, or a value in ``also``."""
-    valid = _is_number(value) and isinstance(value, Integral) and int(value) >= minimum
+    valid = is_number(value) and isinstance(value, Integral) and int(value) >= minimum
     _require(valid, name, value, f"an integer >= {minimum}", also)
 
 
 def check_fraction(name: str, value: Any) -> None:
     """Require a number strictly between 0 and 1."""
-    valid = _is_number(value) and 0 < value < 1
+    valid = is_number(value) and 0 < value < 1
     _require(valid, name, value, "a number strictly between 0 and 1", ())
 
 
-def _is_number(value: Any) -> bool:
+def check_n_jobs(n_jobs: Any) -> None:
+    """Require a number of threads that joblib can resolve."""
+    valid = isinstance(n_jobs, Integral) and n_jobs != 0
+    _require(valid, "n_jobs", n_jobs, "a non-zero integer", [None])
+
+
+def is_number(value: Any) -> bool:
+    """Tell whether ``value`` is a real scalar, and no boolean."""
     return isinstance(value, Real) and not isinstance(value, bool)
 
 
@@ -64,31 +69,6 @@ def _require(
         raise ValueError(f"{name} must be {allowed}; got {value!r}.")
 
 
-def check_per_row(name: str, values: ArrayLike | None, n_rows: int) -> Array:
-    """Return one finite, non-negative float per row. ``None`` stands for ones."""
-    if values is None:
-        return np.ones(n_rows)
-    if _is_number(values):
-        values = np.full(n_rows, values)
-    checked = check_array(values, ensure_2d=False, dtype=np.float64, input_name=name)
-    if checked.shape != (n_rows,):
-        raise ValueError(
-            f"{name} must have shape ({n_rows},), one value per row; "
-            f"got {checked.shape}."
-        )
-    if (checked < 0).any():
-        raise ValueError(f"{name} has a negative value: {checked.min():g}.")
-    return checked
-
-
-def check_sample_weight(sample_weight: ArrayLike | None, n_rows: int) -> Array:
-    """Return the rows' weights, which may be the caller's own array."""
-    weights = check_per_row("sample_weight", sample_weight, n_rows)
-    if not weights.any():
-        raise ValueError("sample_weight is all zero: some weight must be non-zero.")
-    return weights
-
-
 def make_generator(random_state: RandomStateLike) -> np.random.Generator:
     """Return a generator. ``None`` takes fresh entropy, never NumPy's global state."""
     if isinstance(random_state, np.random.RandomState):
@@ -98,28 +78,13 @@ def make_generator(random_state: RandomStateLike) -> np.random.Generator:
     return np.random.default_rng(random_state)
 
 
-def physical_memory() -> float:
-    """Return the machine's memory in bytes, or a generous guess on Windows."""
-    if not hasattr(os, "sysconf"):
-        return 64e9
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-
-
-def is_dask(data: Any) -> bool:
-    """Tell whether ``data`` is a Dask collection, without importing Dask."""
-    return hasattr(type(data), "__dask_graph__")
-
-
-def gather(column: Any) -> Any:
-    """Bring a few values per row into memory, if they are a Dask collection."""
-    return column.compute() if is_dask(column) else column
-
-
-def refuse_dask(owner: object, *inputs: Any) -> None:
-    """Stop a Dask collection from being pulled into memory unasked."""
-    if any(map(is_dask, inputs)):
-        name = owner if isinstance(owner, str) else type(owner).__name__
-        raise TypeError(
-            f"{name} works in memory and was given a Dask collection. "
-            "Call .compute() on it first, if it fits in memory."
+def check_memory(what: str, needed: float, advice: str) -> None:
+    """Refuse, before allocating, to need more bytes than the machine has."""
+    available = 64e9  # a generous guess, for Windows
+    if hasattr(os, "sysconf"):
+        available = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed > available:
+        raise ValueError(
+            f"{what} need about {needed / 1e9:,.0f} GB of memory, and this machine has "
+            f"{available / 1e9:,.0f} GB. {advice}"
         )

@@ -9,12 +9,13 @@ from numpy.typing import ArrayLike
 from scipy.stats import norm
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
-from sklearn.utils import assert_all_finite, column_or_1d
+from sklearn.utils import column_or_1d
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from sk_tempered._inputs import check_same_length, check_sample_weight, read_numbers
 from sk_tempered._labels import LOG_PROBABILITY_FLOOR, log_probability_of
+from sk_tempered._lazy import refuse_dask
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered._validation import check_sample_weight, gather, refuse_dask
 
 __all__ = ["LPDScorer", "lpd_scorer"]
 
@@ -84,7 +85,7 @@ class LPDScorer:
         densities = _log_densities(model, X, y, extra)
         if np.isnan(densities).any():
             raise ValueError(f"{type(model).__name__} predicted NaN.")
-        weights = check_sample_weight(gather(sample_weight), len(densities))
+        weights = check_sample_weight(sample_weight, len(densities))
         return float(np.average(densities[weights > 0], weights=weights[weights > 0]))
 
     def set_score_request(self, **requests: bool | str | None) -> Self:
@@ -158,14 +159,11 @@ def _log_densities(
             "lpd_scorer needs a predictive distribution, but "
             f"{name} has neither predict_proba nor predict(X, return_std=True)."
         )
-    mean, std = map(column_or_1d, model.predict(X, return_std=True))
-    target = column_or_1d(y, dtype=np.float64)
-    assert_all_finite(target, input_name="y")
-    if len(target) != len(mean):
-        raise ValueError(f"X has {len(mean)} rows but y has {len(target)}.")
+    mean, std, target = map(column_or_1d, [*model.predict(X, return_std=True), y])
+    check_same_length(len(mean), len(target))
     if not (std > 0).all():
         raise ValueError(f"{name} predicted a standard deviation that is not positive.")
-    return norm.logpdf(target, mean, std)
+    return norm.logpdf(read_numbers(target), mean, std)
 
 
 def _takes_return_std(model: Any) -> bool:

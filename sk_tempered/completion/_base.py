@@ -1,11 +1,8 @@
 """The settings and diagnostics that the two matrix estimators share."""
 
-import warnings
-
-from sklearn.exceptions import ConvergenceWarning
-
 from sk_tempered._base import TemperedEstimator
 from sk_tempered._validation import check_count, check_positive
+from sk_tempered._warnings import warn_unconverged
 from sk_tempered.completion._moments import Moments
 from sk_tempered.completion._noise import CommonNoise
 from sk_tempered.completion._prior import Hyperprior
@@ -46,9 +43,7 @@ class LowRankEstimator(TemperedEstimator):
         self.elbo_ = float(solution.elbo_path[-1])
         self.n_iter_ = len(solution.elbo_path)
         if not solution.converged:
-            warnings.warn(
+            warn_unconverged(
                 f"{type(self).__name__} was still improving after max_iter="
-                f"{self.max_iter} sweeps. Raise max_iter or tol.",
-                ConvergenceWarning,
-                stacklevel=4,
+                f"{self.max_iter} sweeps. Raise max_iter or tol."
             )

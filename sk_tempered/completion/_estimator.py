@@ -1,17 +1,20 @@
 """Matrix completion as a scikit-learn regressor on pairs of ids."""
 
-import warnings
 from numbers import Number
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import ndtri
+from scipy.stats import norm
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sk_tempered._base import atomic
+from sk_tempered._inputs import check_same_length, read_numbers
+from sk_tempered._intervals import normal_interval
+from sk_tempered._lazy import refuse_dask
+from sk_tempered._threads import threads
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
 from sk_tempered._validation import (
     check_count,
@@ -20,17 +23,16 @@ from sk_tempered._validation import (
     check_option,
     check_positive,
     make_generator,
-    refuse_dask,
 )
+from sk_tempered._warnings import warn
 from sk_tempered.completion._base import LowRankEstimator
 from sk_tempered.completion._features import Features
 from sk_tempered.completion._ids import IdIndex, read_id_pairs, read_ids
 from sk_tempered.completion._model import Model
 from sk_tempered.completion._moments import FAMILIES
 from sk_tempered.completion._noise import CommonNoise
-from sk_tempered.completion._observations import Observations, read_values
+from sk_tempered.completion._observations import Observations
 from sk_tempered.completion._recommend import by_draw, by_mean, by_quantile, top_columns
-from sk_tempered.completion._threads import threads
 from sk_tempered.completion._training import Structure, train
 
 _SIDES = ("rows", "columns")
@@ -215,13 +217,13 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
         """
         structure = self._structure()
         settings = self._settings(FAMILIES[self.family], CommonNoise())
-        generator = make_generator(self.random_state)
+        rng = make_generator(self.random_state)
         data = self._read_observations(X, y, sample_weight, reset=True)
         features = _read_features(row_features, column_features)
         previous = getattr(self, "_model", None) if self.warm_start else None
         with threads(self.n_jobs) as workers:
             model, solution = train(
-                data, features, structure, settings, previous, generator, workers
+                data, features, structure, settings, previous, rng, workers
             )
         self._store(model)
         self.rank_ = solution.rank
@@ -317,10 +319,9 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
         ndarray of shape (n_cells, 2)
             Lower and upper ends, of the normal that has the predictive moments.
         """
-        check_fraction("level", level)
         codes = self._locate(X)
         mean, std = self._model.mean(*codes), self._model.predictive_std(*codes)
-        return mean[:, None] + np.outer(std, [1, -1]) * ndtri((1 - level) / 2)
+        return normal_interval(mean, std, level)
 
     def log_predictive_density(self, X: MatrixLike, y: ArrayLike) -> Array:
         """Return the log-density of each value under its predictive distribution.
@@ -340,8 +341,9 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
         refuse_dask(self, y)
         codes = self._locate(X)
         mean, std = self._model.mean(*codes), self._model.predictive_std(*codes)
-        z = (read_values(y, len(mean)) - mean) / std
-        return -(z**2 + np.log(2 * np.pi)) / 2 - np.log(std)
+        values = read_numbers(y)
+        check_same_length(len(mean), len(values))
+        return norm.logpdf(values, mean, std)
 
     def recommend(
         self,
@@ -390,19 +392,19 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
         check_flag("exclude_seen", exclude_seen)
         check_option("rank_by", rank_by, ["mean", "quantile", "draw"])
         check_fraction("quantile", quantile)
-        generator = make_generator(random_state)
+        rng = make_generator(random_state)
         rows = self._find(0, read_ids(row_ids, "row_ids"))
         ids, codes = self._candidates(candidates)
         columns = self._model.sides[1].moments.take(codes)
         if rank_by == "draw":
-            ranking = by_draw(columns, generator)
+            ranking = by_draw(columns, rng)
         elif rank_by == "quantile":
             ranking = by_quantile(columns, quantile)
         else:
             ranking = by_mean(columns)
         with threads(self.n_jobs) as workers:
             best, scores = top_columns(
-                self._model, rows, codes, ranking, n, exclude_seen, generator, workers
+                self._model, rows, codes, ranking, n, exclude_seen, rng, workers
             )
         if np.isinf(scores).any():
             return np.where(np.isinf(scores), np.array(None), ids[best]), scores
@@ -488,9 +490,8 @@ def _warn_of_other_type(index: IdIndex, ids: Array, side: int) -> None:
     both_numbers = isinstance(fitted, Number) and isinstance(given, Number)
     alike = both_numbers or isinstance(fitted, type(given))
     if not alike and (index.find(ids) < 0).all():
-        warnings.warn(
+        warn(
             f"Every id given for the {_SIDES[side]} is unknown. The model was fitted "
             f"on ids of type {type(fitted).__name__}, such as {fitted!r}, and these "
-            f"are of type {type(given).__name__}, such as {given!r}.",
-            stacklevel=4,
+            f"are of type {type(given).__name__}, such as {given!r}."
         )

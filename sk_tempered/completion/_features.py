@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
+from sk_tempered._lazy import refuse_dask
 from sk_tempered._typing import Array
-from sk_tempered._validation import refuse_dask
 from sk_tempered.completion._ids import IdIndex, read_ids
 
 

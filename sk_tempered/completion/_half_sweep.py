@@ -9,12 +9,12 @@ import numpy as np
 
 from sk_tempered._kernels.gaussian_blocks import Problems, Solutions, solve_blocks
 from sk_tempered._kernels.jit import frozen
+from sk_tempered._threads import Workers
 from sk_tempered._typing import Array
 from sk_tempered.completion._cells import Cells
 from sk_tempered.completion._moments import FullMoments, Moments
 from sk_tempered.completion._prior import Prior
 from sk_tempered.completion._products import row_products, tasks, tiles_of
-from sk_tempered.completion._threads import Workers
 
 
 class Update(NamedTuple):
@@ -65,7 +65,7 @@ def half_sweep(
         if other.diagonal:
             second[rows] = packed[:, a == b]
 
-    workers.run(solve, tasks(cells, len(a), workers))
+    workers.map(solve, tasks(cells, len(a), workers))
     prior_entropy = np.sum(np.log(prior_std[prior_std > 0]) + 0.5)
     entropy = n * prior_entropy - log_det.sum() / 2
     return Update(type(other)(mean, second), entropy, misfit[:, 0])

@@ -14,8 +14,9 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from sk_tempered._inputs import is_missing
+from sk_tempered._threads import spans
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered.completion._threads import spans
 
 _BATCH = 2**18  # ids turned into Python objects at once
 
@@ -66,14 +67,6 @@ def _natural_array(keys: list[Any]) -> Array:
         with suppress(OverflowError):
             return np.array(keys, dtype=np.int64 if kinds == {int} else np.float64)
     return np.fromiter(keys, object, len(keys))
-
-
-def is_missing(value: Any) -> bool:
-    """Tell whether a scalar is None, NaN, NaT or pandas' NA."""
-    try:
-        return value is None or bool(value != value)
-    except TypeError:  # NA is neither equal nor unequal to itself
-        return True
 
 
 def read_ids(values: Any, name: str) -> Array:

@@ -11,15 +11,15 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sk_tempered._base import atomic
+from sk_tempered._inputs import is_missing, with_nan
+from sk_tempered._lazy import refuse_dask
+from sk_tempered._threads import threads
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
-from sk_tempered._validation import check_count, check_flag, make_generator, refuse_dask
+from sk_tempered._validation import check_count, check_flag, make_generator
 from sk_tempered.completion._base import LowRankEstimator
-from sk_tempered.completion._ids import is_missing
 from sk_tempered.completion._moments import FACTORS, FullMoments
 from sk_tempered.completion._noise import ColumnNoise
-from sk_tempered.completion._observations import with_nan
 from sk_tempered.completion._table import train_table
-from sk_tempered.completion._threads import threads
 
 
 class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
@@ -156,12 +156,12 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
         settings = self._settings(FullMoments, ColumnNoise())
         for name in ("sample_posterior", "add_indicator"):
             check_flag(name, getattr(self, name))
-        generator = make_generator(self.random_state)
+        rng = make_generator(self.random_state)
         table = self._read(X, reset=True)
         self._bounds()
         with threads(self.n_jobs) as workers:
             self._model, solution = train_table(
-                table, self.alpha, self.max_rank, settings, generator, workers
+                table, self.alpha, self.max_rank, settings, rng, workers
             )
         self.noise_variance_ = self._model.unexplained_std() ** 2
         self.n_components_ = self._model.columns.mean[:, FACTORS].shape[1]
@@ -195,8 +195,8 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
         with threads(self.n_jobs) as workers:
             values, std = self._model.predict(table, return_std, workers)
             if self.sample_posterior:
-                generator = make_generator(self.random_state)
-                values = self._model.draw(table, 1, generator, workers)[0]
+                rng = make_generator(self.random_state)
+                values = self._model.draw(table, 1, rng, workers)[0]
         filled = self._filled(table, values)
         if self.indicator_ is not None:
             filled = np.hstack([filled, self.indicator_.transform(table)])
@@ -224,9 +224,9 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
         """
         check_is_fitted(self)
         check_count("n", n)
-        table, generator = self._read(X, reset=False), make_generator(random_state)
+        table, rng = self._read(X, reset=False), make_generator(random_state)
         with threads(self.n_jobs) as workers:
-            return self._filled(table, self._model.draw(table, n, generator, workers))
+            return self._filled(table, self._model.draw(table, n, rng, workers))
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """Return the names of the columns that :meth:`transform` gives.

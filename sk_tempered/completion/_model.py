@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from sk_tempered._threads import Workers
 from sk_tempered._typing import Array
 from sk_tempered.completion._cells import Cells
 from sk_tempered.completion._features import FeatureEncoder, Features
@@ -15,7 +16,6 @@ from sk_tempered.completion._moments import FACTORS, Moments, cells_at
 from sk_tempered.completion._observations import Observations
 from sk_tempered.completion._pattern import PatternEncoder
 from sk_tempered.completion._prior import Prior
-from sk_tempered.completion._threads import Workers
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,9 +14,10 @@ import numpy as np
 
 from sk_tempered._kernels.jit import frozen
 from sk_tempered._kernels.sparse_sums import paired_dots
+from sk_tempered._threads import spans
 from sk_tempered._typing import Array
+from sk_tempered._validation import check_memory
 from sk_tempered.completion._products import Tiles, tiles_of
-from sk_tempered.completion._threads import spans
 
 #: The slots that hold the factors.
 FACTORS = slice(2, None)
@@ -58,7 +59,7 @@ class Moments(ABC):
         """Return the variance of the cells that ``dot`` selects."""
 
     @abstractmethod
-    def draw(self, generator: np.random.Generator) -> Array:
+    def draw(self, rng: np.random.Generator) -> Array:
         """Draw each id's vector once."""
 
     @classmethod
@@ -68,6 +69,15 @@ class Moments(ABC):
         second = mean.take(a, axis=1) * mean.take(b, axis=1)
         second[:, a == b] += variance
         return cls(mean, second)
+
+    @classmethod
+    def check_room(cls, n_ids: int, rank: int, advice: str) -> None:
+        """Refuse posteriors that can't fit in memory."""
+        width = FACTORS.start + rank
+        floats = width + (width if cls.diagonal else width * (width + 1) // 2)
+        needed = 2 * 8 * n_ids * floats  # the solver's copy and the model's
+        what = f"The posteriors of {n_ids:,} rows and columns at rank {rank}"
+        check_memory(what, needed, advice)
 
     @property
     def width(self) -> int:
@@ -129,8 +139,8 @@ class FullMoments(Moments):
         square -= dot(self.mean, other.mean, np.ones(self.width)) ** 2
         return np.maximum(square, 0.0, out=square)
 
-    def draw(self, generator: np.random.Generator) -> Array:
-        draws = generator.standard_normal(self.mean.shape)
+    def draw(self, rng: np.random.Generator) -> Array:
+        draws = rng.standard_normal(self.mean.shape)
         for ids in self._blocks():
             mean, second = self.mean[ids], self._unpack(self.second[ids])
             covariance = second - mean[:, :, None] * mean[:, None, :]
@@ -185,8 +195,8 @@ class DiagonalMoments(Moments):
         square -= dot(self.mean**2, other.mean**2, ones)
         return np.maximum(square, 0.0, out=square)
 
-    def draw(self, generator: np.random.Generator) -> Array:
-        return generator.normal(self.mean, np.sqrt(self.variance))
+    def draw(self, rng: np.random.Generator) -> Array:
+        return rng.normal(self.mean, np.sqrt(self.variance))
 
 
 FAMILIES: dict[str, type[Moments]] = {"full": FullMoments, "diagonal": DiagonalMoments}

@@ -5,11 +5,17 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.utils import assert_all_finite, check_array, column_or_1d
+from sklearn.utils import check_array
 
+from sk_tempered._inputs import (
+    check_same_length,
+    check_sample_weight,
+    read_numbers,
+    with_nan,
+)
+from sk_tempered._lazy import refuse_dask
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered._validation import check_sample_weight, refuse_dask
-from sk_tempered.completion._ids import is_missing, read_ids
+from sk_tempered.completion._ids import read_ids
 
 
 class Observations(NamedTuple):
@@ -25,10 +31,9 @@ class Observations(NamedTuple):
     ) -> Self:
         """Validate, and leave out the observations of zero weight."""
         rows, columns = ids
-        if len(rows) == 0:
-            raise ValueError("X has no rows: at least one observation is required.")
-        values = read_values(y, len(rows))
         weights = check_sample_weight(sample_weight, len(rows))
+        values = read_numbers(y)
+        check_same_length(len(rows), len(values))
         kept = slice(None) if weights.all() else weights > 0
         return cls((rows[kept], columns[kept]), values[kept], weights[kept])
 
@@ -36,50 +41,6 @@ class Observations(NamedTuple):
     def none(cls) -> Self:
         """Return no observations."""
         return cls((np.empty(0), np.empty(0)), np.empty(0), np.empty(0))
-
-
-def read_values(y: ArrayLike | None, count: int) -> Array:
-    """Return ``count`` finite floats."""
-    if y is None:
-        raise ValueError(
-            "Matrix completion requires y to be passed, but the target y is None."
-        )
-    values = column_or_1d(with_nan(y), dtype=np.float64, warn=True)
-    assert_all_finite(values, input_name="y")
-    if len(values) != count:
-        raise ValueError(f"X has {count} rows but y has {len(values)}.")
-    return values
-
-
-def with_nan(data: MatrixLike) -> MatrixLike:
-    """Turn masked entries and pandas' NA into NaN, where ``float`` would not."""
-    if np.ma.isMaskedArray(data):
-        return np.ma.filled(data.astype(np.float64), np.nan)
-    if hasattr(data, "iloc"):
-        has_objects = np.any(data.dtypes == np.dtype(object))
-        return data.astype(object).where(data.notna(), np.nan) if has_objects else data
-    if isinstance(data, list | tuple):
-        array = np.asarray(data)
-        data = array if array.dtype == object else data
-    if isinstance(data, np.ndarray) and data.dtype == object:
-        return np.where(np.vectorize(is_missing, otypes=[bool])(data), np.nan, data)
-    return data
-
-
-def location_and_scale(
-    values: Array, weights: Array, centre: bool
-) -> tuple[float, float]:
-    """Return the weighted mean, or zero, and the root mean square about it.
-
-    Values that do not vary take their own size as the scale.
-    """
-    size = np.abs(values).max() or 1.0
-    if centre and np.ptp(values) == 0:
-        return float(values[0]), float(size)
-    values = values / size  # squares of 1e-200 or 1e200 would leave the floats
-    mean = np.average(values, weights=weights) if centre else 0.0
-    spread = np.sqrt(np.average((values - mean) ** 2, weights=weights))
-    return float(size * mean), float(size * (spread or 1.0))
 
 
 def matrix_to_observations(matrix: MatrixLike) -> tuple[Array, Array]:

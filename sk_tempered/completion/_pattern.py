@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 from scipy.special import chdtrc
 
+from sk_tempered._threads import Workers
 from sk_tempered._typing import Array
 from sk_tempered.completion._cells import Cells
 from sk_tempered.completion._products import product
 from sk_tempered.completion._spectral import truncated_svd
-from sk_tempered.completion._threads import Workers
 
 _DIRECTIONS = 30
 _FALSE_ALARMS = 1e-3
@@ -52,7 +52,7 @@ class PatternEncoder:
 def informative_pattern(
     cells: tuple[Cells, Cells],
     means: list[Array],
-    generator: np.random.Generator,
+    rng: np.random.Generator,
     workers: Workers,
 ) -> Sequence[PatternEncoder | None]:
     """Return both sides' encoders if the pattern predicts ``means``, else two Nones.
@@ -63,7 +63,7 @@ def informative_pattern(
     # The added mean count keeps singular vectors off small groups of rare ids.
     scales = [(side.counts + side.counts.mean()) ** -0.5 for side in cells]
     _, vectors = truncated_svd(
-        cells, [ones, ones], scales, 1 + _DIRECTIONS, generator, workers
+        cells, [ones, ones], scales, 1 + _DIRECTIONS, rng, workers
     )
     encoders, p_values = [], []
     for side in (0, 1):

@@ -1,4 +1,4 @@
-"""The data that the solver sees."""
+"""The data that the solver sees: standardised, and grouped by row and by column."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -45,3 +45,19 @@ class Problem:
     def weights(self) -> list[Array]:
         """Each row's and each column's total weight."""
         return [side.row_sums(side.weight) for side in self.cells]
+
+
+def location_and_scale(
+    values: Array, weights: Array, centre: bool
+) -> tuple[float, float]:
+    """Return the weighted mean, or zero, and the root mean square about it.
+
+    Values that do not vary take their own size as the scale.
+    """
+    size = np.abs(values).max() or 1.0
+    if centre and np.ptp(values) == 0:
+        return float(values[0]), float(size)
+    values = values / size  # squares of 1e-200 or 1e200 would leave the floats
+    mean = np.average(values, weights=weights) if centre else 0.0
+    spread = np.sqrt(np.average((values - mean) ** 2, weights=weights))
+    return float(size * mean), float(size * (spread or 1.0))

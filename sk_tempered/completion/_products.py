@@ -20,9 +20,9 @@ from sk_tempered._kernels.sparse_sums import (
     copy_strip,
     cut_panel,
 )
+from sk_tempered._threads import Workers, spans
 from sk_tempered._typing import Array
 from sk_tempered.completion._cells import Cells
-from sk_tempered.completion._threads import Workers, spans
 
 #: ``tiles(rows, first, tile)`` fills the tile with the strip from column ``first`` of
 #: these rows of a table, which need not exist as a whole.
@@ -75,7 +75,7 @@ def row_products(
 def product(cells: Cells, data: Array, table: Array, workers: Workers) -> Array:
     """Multiply the sparse matrix that has ``data`` in these cells by ``table``."""
     out, tiles = np.empty((cells.shape[0], table.shape[1])), tiles_of(table)
-    workers.run(
+    workers.map(
         lambda rows: row_products(cells, data, rows, tiles, out[rows]),
         tasks(cells, table.shape[1], workers),
     )

@@ -6,10 +6,10 @@ from typing import TypeAlias
 import numpy as np
 from scipy.special import ndtri
 
+from sk_tempered._threads import Workers, spans
 from sk_tempered._typing import Array
 from sk_tempered.completion._model import Model
 from sk_tempered.completion._moments import Moments, every_cell
-from sk_tempered.completion._threads import Workers, spans
 
 #: Scores a block of rows against the candidates, on the standardised scale.
 Ranking: TypeAlias = Callable[[Moments, np.random.Generator], Array]
@@ -32,10 +32,10 @@ def by_quantile(columns: Moments, quantile: float) -> Ranking:
     return score
 
 
-def by_draw(columns: Moments, generator: np.random.Generator) -> Ranking:
+def by_draw(columns: Moments, rng: np.random.Generator) -> Ranking:
     """Rank by one matrix drawn from the posterior."""
-    drawn = columns.draw(generator)
-    return lambda rows, own_generator: rows.draw(own_generator) @ drawn.T
+    drawn = columns.draw(rng)
+    return lambda rows, own_rng: rows.draw(own_rng) @ drawn.T
 
 
 def top_columns(
@@ -45,23 +45,23 @@ def top_columns(
     ranking: Ranking,
     n: int,
     exclude_seen: bool,
-    generator: np.random.Generator,
+    rng: np.random.Generator,
     workers: Workers,
 ) -> tuple[Array, Array]:
     """Return positions in ``candidates`` and their scores, -inf once none is left."""
     best, scores = np.zeros((len(rows), n), np.intp), np.full((len(rows), n), -np.inf)
-    kept, entropy = min(n, len(candidates)), generator.integers(2**63)
+    kept, entropy = min(n, len(candidates)), rng.integers(2**63)
     position = np.full(model.cells.n_columns + 1, -1)
     position[candidates] = np.arange(len(candidates))
 
     def rank(block: slice) -> None:
-        own_generator = np.random.default_rng([entropy, block.start])
-        table = ranking(model.sides[0].moments.take(rows[block]), own_generator)
+        own_rng = np.random.default_rng([entropy, block.start])
+        table = ranking(model.sides[0].moments.take(rows[block]), own_rng)
         if exclude_seen:
             _strike_seen(table, model, rows[block], position)
         best[block, :kept], scores[block, :kept] = _largest(table, kept)
 
-    workers.run(rank, spans(len(rows), min(_SCORES_PER_BLOCK // len(candidates), 4096)))
+    workers.map(rank, spans(len(rows), min(_SCORES_PER_BLOCK // len(candidates), 4096)))
     return best, model.offset + model.scale * scores
 
 

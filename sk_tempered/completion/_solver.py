@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sk_tempered._progress import iterations
+from sk_tempered._threads import Workers
 from sk_tempered._typing import Array
-from sk_tempered._validation import physical_memory
 from sk_tempered.completion._half_sweep import Update, half_sweep
 from sk_tempered.completion._moments import FACTORS, DiagonalMoments, Moments
 from sk_tempered.completion._noise import CommonNoise
@@ -16,7 +16,6 @@ from sk_tempered.completion._prior import Hyperprior, Prior, Regression
 from sk_tempered.completion._problem import Problem
 from sk_tempered.completion._rotation import best_basis, break_even_share, factor_spread
 from sk_tempered.completion._start import Start
-from sk_tempered.completion._threads import Workers
 
 _DEAD_SHARE = 0.005  # a component with less signal than this is dropped
 
@@ -209,15 +208,3 @@ class _Solver:
         for side in np.flatnonzero(self.problem.has_bias).tolist():
             variances[side, side] = variance_of(scatters[side][side, side], shape[side])
         return list(map(Prior, coefficients, variances))
-
-
-def check_memory(family: type[Moments], n_ids: int, rank: int, advice: str) -> None:
-    """Refuse a posterior that is larger than this computer's memory."""
-    width = FACTORS.start + rank
-    floats = width + (width if family.diagonal else width * (width + 1) // 2)
-    needed = 2 * 8 * n_ids * floats  # the solver's copy and the model's
-    if needed > physical_memory():
-        raise ValueError(
-            f"The posteriors of {n_ids:,} rows and columns at rank {rank} need "
-            f"{needed / 1e9:,.0f} GB, more than this computer has. {advice}"
-        )

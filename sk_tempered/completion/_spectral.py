@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sk_tempered._threads import Workers
 from sk_tempered._typing import Array
 from sk_tempered.completion._cells import Cells
 from sk_tempered.completion._products import product
-from sk_tempered.completion._threads import Workers
 
 _OVERSAMPLING = 8
 _POWER_ITERATIONS = 4
@@ -25,7 +25,7 @@ def truncated_svd(
     data: list[Array],
     scales: list[Array],
     rank: int,
-    generator: np.random.Generator,
+    rng: np.random.Generator,
     workers: Workers,
 ) -> Spectrum:
     """Factor ``diag(scales[0]) @ A @ diag(scales[1])`` by subspace iteration.
@@ -38,7 +38,7 @@ def truncated_svd(
         return scales[side][:, None] * product(cells[side], data[side], scaled, workers)
 
     short = int(np.argmin(cells[0].shape))  # only this side is orthogonalised
-    basis = _probe(cells[short], rank + _OVERSAMPLING, generator)
+    basis = _probe(cells[short], rank + _OVERSAMPLING, rng)
     for _ in range(_POWER_ITERATIONS):
         basis = np.linalg.qr(onto(short, onto(1 - short, basis))).Q
     image = onto(1 - short, basis)
@@ -49,13 +49,13 @@ def truncated_svd(
     return Spectrum(values, vectors[::-1] if short else vectors)
 
 
-def _probe(cells: Cells, size: int, generator: np.random.Generator) -> Array:
+def _probe(cells: Cells, size: int, rng: np.random.Generator) -> Array:
     """Return random vectors whose entries follow each row's contents, not its position.
 
     They are random Fourier features of a fingerprint of the row's values.
     """
     size = min(size, cells.shape[0])
     fingerprint = cells.row_sums(np.cos(1.0 + 3.0 * cells.total / cells.weight))
-    frequency, phase = generator.normal(scale=30.0, size=(2, size))
+    frequency, phase = rng.normal(scale=30.0, size=(2, size))
     probe = np.sin(np.outer(fingerprint, frequency) + phase)
-    return probe + generator.normal(scale=1e-9, size=probe.shape)  # parts equal rows
+    return probe + rng.normal(scale=1e-9, size=probe.shape)  # parts equal rows

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sk_tempered._threads import Workers
 from sk_tempered._typing import Array
 from sk_tempered.completion._moments import FACTORS, cells_at
 from sk_tempered.completion._noise import NOISE_FLOOR
 from sk_tempered.completion._problem import Problem
 from sk_tempered.completion._spectral import truncated_svd
-from sk_tempered.completion._threads import Workers
 
 _BIAS_RIDGE = 3.0
 _BIAS_VARIANCE = 0.05
@@ -27,7 +27,7 @@ def cold_start(
     problem: Problem,
     rank: int,
     noise_fraction: float,
-    generator: np.random.Generator,
+    rng: np.random.Generator,
     workers: Workers,
 ) -> Start:
     """Start with ``noise_fraction`` of what the biases leave put down to noise.
@@ -41,14 +41,14 @@ def cold_start(
         variances[side][:, side] = _BIAS_VARIANCE * problem.has_bias[side]
     residuals, variance = _residuals(problem, means)
     start = Start(means, variances, np.array([noise_fraction * variance]))
-    return _with_factors(problem, start, residuals, variance, rank, generator, workers)
+    return _with_factors(problem, start, residuals, variance, rank, rng, workers)
 
 
 def warm_start(
     problem: Problem,
     previous: Start,
     rank: int,
-    generator: np.random.Generator,
+    rng: np.random.Generator,
     workers: Workers,
 ) -> Start:
     """Cut an earlier solution down to ``rank`` components, or top it up to them."""
@@ -59,7 +59,7 @@ def warm_start(
     if spare == 0:
         return start
     residuals, variance = _residuals(problem, means)
-    return _with_factors(problem, start, residuals, variance, spare, generator, workers)
+    return _with_factors(problem, start, residuals, variance, spare, rng, workers)
 
 
 def _biases(problem: Problem) -> list[Array]:
@@ -92,14 +92,14 @@ def _with_factors(
     residuals: list[Array],
     variance: float,
     count: int,
-    generator: np.random.Generator,
+    rng: np.random.Generator,
     workers: Workers,
 ) -> Start:
     """Append up to ``count`` components that share ``variance`` between them."""
     # Damping the busiest ids stops each from claiming a singular vector for itself.
     scales = [(weight + weight.mean() / 2) ** -0.5 for weight in problem.weights]
     values, vectors = truncated_svd(
-        problem.cells, residuals, scales, count, generator, workers
+        problem.cells, residuals, scales, count, rng, workers
     )
     gamma = np.sqrt(variance) * values / np.linalg.norm(values)
     means, variances = [], []

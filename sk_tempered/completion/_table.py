@@ -4,22 +4,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sk_tempered._threads import Workers, spans
 from sk_tempered._typing import Array
 from sk_tempered.completion._cells import Cells
 from sk_tempered.completion._half_sweep import half_sweep
 from sk_tempered.completion._moments import DiagonalMoments, Moments, every_cell
-from sk_tempered.completion._observations import location_and_scale
 from sk_tempered.completion._prior import Prior, Regression
-from sk_tempered.completion._problem import Problem
+from sk_tempered.completion._problem import Problem, location_and_scale
 from sk_tempered.completion._solver import (
     Settings,
     Solution,
     State,
-    check_memory,
     solve,
 )
 from sk_tempered.completion._start import cold_start
-from sk_tempered.completion._threads import Workers, spans
 
 # Some columns of a table are nearly determined by others, and need weak components.
 _START_NOISE_FRACTION = 0.05
@@ -70,18 +68,16 @@ class TableModel:
         return self.offset + self.scale * mean, std
 
     def draw(
-        self, table: Array, n: int, generator: np.random.Generator, workers: Workers
+        self, table: Array, n: int, rng: np.random.Generator, workers: Workers
     ) -> Array:
         """Draw every cell ``n`` times."""
-        columns = [self.columns.draw(generator) for _ in range(n)]
+        columns = [self.columns.draw(rng) for _ in range(n)]
         draws = np.zeros((n, *table.shape))
         for block in spans(len(table), _ROWS_PER_BLOCK):
             rows = self._rows(table[block], workers)
             for draw, drawn_columns in zip(draws, columns, strict=True):
-                draw[block, self.varying] = rows.draw(generator) @ drawn_columns.T
-        return generator.normal(
-            self.offset + self.scale * draws, self._in_units(self.noise)
-        )
+                draw[block, self.varying] = rows.draw(rng) @ drawn_columns.T
+        return rng.normal(self.offset + self.scale * draws, self._in_units(self.noise))
 
     def _rows(self, table: Array, workers: Workers) -> Moments:
         standardised = _standardised(table, self.offset, self.scale, self.varying)
@@ -98,7 +94,7 @@ def train_table(
     alpha: float,
     max_rank: int,
     settings: Settings,
-    generator: np.random.Generator,
+    rng: np.random.Generator,
     workers: Workers,
 ) -> tuple[TableModel, Solution]:
     """Fit a table with NaN. The solution's ELBO is in the table's units."""
@@ -115,13 +111,9 @@ def train_table(
             for side, size in enumerate(problem.shape)
         ]
         rank = min(max_rank, *problem.shape)
-        check_memory(
-            settings.family,
-            sum(problem.shape),
-            rank,
-            "Lower max_rank, or fit on a sample of the rows.",
-        )
-        start = cold_start(problem, rank, _START_NOISE_FRACTION, generator, workers)
+        advice = "Lower max_rank, or fit on a sample of the rows."
+        settings.family.check_room(sum(problem.shape), rank, advice)
+        start = cold_start(problem, rank, _START_NOISE_FRACTION, rng, workers)
         solution = solve(problem, regressions, start, settings, workers)
         solution = solution.rescaled(problem, scale[varying])
     else:

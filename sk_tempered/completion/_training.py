@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from sk_tempered._threads import Workers
 from sk_tempered._typing import Array
 from sk_tempered.completion._features import FeatureEncoder, Features
 from sk_tempered.completion._ids import IdIndex
 from sk_tempered.completion._model import Covariates, Model, Side
 from sk_tempered.completion._moments import FACTORS
 from sk_tempered.completion._noise import CommonNoise
-from sk_tempered.completion._observations import Observations, location_and_scale
+from sk_tempered.completion._observations import Observations
 from sk_tempered.completion._pattern import PatternEncoder, informative_pattern
 from sk_tempered.completion._prior import Regression
-from sk_tempered.completion._problem import Problem
-from sk_tempered.completion._solver import Settings, Solution, check_memory, solve
+from sk_tempered.completion._problem import Problem, location_and_scale
+from sk_tempered.completion._solver import Settings, Solution, solve
 from sk_tempered.completion._start import Start, cold_start, warm_start
-from sk_tempered.completion._threads import Workers
 
 # The prior variance of a group of covariates' effect, relative to what it leaves
 # unexplained. Learning it from the ELBO switches useful covariates off.
@@ -42,14 +42,14 @@ def train(
     structure: Structure,
     settings: Settings,
     previous: Model | None,
-    generator: np.random.Generator,
+    rng: np.random.Generator,
     workers: Workers,
 ) -> tuple[Model, Solution]:
     """Fit, from ``previous`` if there is one. The solution's ELBO is in y's units."""
     indexes = [IdIndex().extended(ids) for ids in data.ids]
     rank = min(structure.max_rank, *map(len, indexes))
     advice = 'Lower max_rank; family="diagonal" needs the least.'
-    check_memory(settings.family, sum(map(len, indexes)), rank, advice)
+    settings.family.check_room(sum(map(len, indexes)), rank, advice)
     offset, scale = location_and_scale(data.values, data.weights, structure.fit_bias)
     problem = Problem.collect(
         indexes[0].find(data.ids[0]),
@@ -59,16 +59,16 @@ def train(
         has_bias=(structure.fit_bias, structure.fit_bias),
     )
     if previous is None:
-        start = cold_start(problem, rank, _START_NOISE_FRACTION, generator, workers)
+        start = cold_start(problem, rank, _START_NOISE_FRACTION, rng, workers)
     else:
-        start = _resume(problem, previous, indexes, rank, generator, workers)
+        start = _resume(problem, previous, indexes, rank, rng, workers)
         settings = replace(settings, held_sweeps=0)
     if structure.noise_variance is not None:
         known = CommonNoise(structure.noise_variance / scale / scale)
         settings = replace(settings, noise=known, held_sweeps=0)
     patterns: Sequence[PatternEncoder | None] = [None, None]
     if structure.use_pattern:
-        patterns = informative_pattern(problem.cells, start.means, generator, workers)
+        patterns = informative_pattern(problem.cells, start.means, rng, workers)
     drafts = [
         _Draft.prepare(problem, s, indexes[s], patterns[s], features[s], workers)
         for s in (0, 1)
@@ -131,7 +131,7 @@ def _resume(
     previous: Model,
     indexes: list[IdIndex],
     max_rank: int,
-    generator: np.random.Generator,
+    rng: np.random.Generator,
     workers: Workers,
 ) -> Start:
     """Carry the posteriors over by id. More data may support more components."""
@@ -145,4 +145,4 @@ def _resume(
     if more_data or max_rank > previous.max_rank or rank > max_rank:
         rank = max_rank
     start = Start(means, variances, np.array([previous.noise]))
-    return warm_start(problem, start, rank, generator, workers)
+    return warm_start(problem, start, rank, rng, workers)

@@ -1,24 +1,23 @@
 """What the Gaussian variational estimators share."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_regressor
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sk_tempered._base import TemperedEstimator
+from sk_tempered._lazy import is_dask
 from sk_tempered._typing import MatrixLike, RandomStateLike
 from sk_tempered._validation import (
     check_count,
     check_flag,
     check_option,
     check_positive,
-    is_dask,
 )
+from sk_tempered._warnings import warn_unconverged
 from sk_tempered.glm._families import FAMILIES
 from sk_tempered.glm._fit import Settings, State, fit_glm
 from sk_tempered.glm._input import read_matrix, training_rows
@@ -164,7 +163,7 @@ class GaussianVB(GaussianModel):
         self._store(state, solution)
         if not solution.converged:
             message = _advice(settings, solution)
-            warnings.warn(f"{type(self).__name__} {message}", ConvergenceWarning, 2)
+            warn_unconverged(f"{type(self).__name__} {message}")
 
     def _compatible_state(self, likelihood: Likelihood) -> State | None:
         if not hasattr(self, "_state"):

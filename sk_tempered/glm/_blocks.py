@@ -15,6 +15,7 @@ from scipy import sparse
 
 from sk_tempered._kernels import csr
 from sk_tempered._kernels.jit import frozen
+from sk_tempered._threads import spans
 from sk_tempered._typing import Array
 
 _DENSE_ENTRIES = 2**16  # a block and one temporary fit in a level-2 cache
@@ -213,7 +214,6 @@ class Coordinates:
             size = _SPARSE_ENTRIES * n_rows // max(X.nnz, 1)
         else:
             size = max(_DENSE_ENTRIES // self.width, _MIN_ROWS)
-        size = max(min(size, _PER_ROW_ENTRIES // per_row), 1)
-        for start in range(0, n_rows, size):
-            rows = slice(start, start + size)
+        size = min(size, _PER_ROW_ENTRIES // per_row)
+        for rows in spans(n_rows, size):
             yield rows, self.block(X if size >= n_rows else X[rows])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sk_tempered._typing import Array, RandomStateLike
-from sk_tempered._validation import make_generator, physical_memory
+from sk_tempered._validation import check_memory, make_generator
 from sk_tempered.glm._blocks import Coordinates, DenseBlock
 from sk_tempered.glm._covariance import DenseCovariance
 from sk_tempered.glm._families import FAMILIES
@@ -170,12 +170,8 @@ def _working_rows(
 
 def _check_room(size: int) -> None:
     needed = 8 * size**2 * (3 * HISTORY + 20)  # the history, and two evaluations
-    if needed > (available := physical_memory()):
-        raise ValueError(
-            f'family="full" works on {size:,} x {size:,} matrices, and needs about '
-            f"{needed / 1e9:,.0f} GB of this machine's {available / 1e9:,.0f} GB. "
-            'Use family="diagonal".'
-        )
+    what = f'The {size:,} x {size:,} matrices of family="full"'
+    check_memory(what, needed, 'Use family="diagonal".')
 
 
 def _carried_memory(earlier: State, coordinates: Coordinates) -> Memory:

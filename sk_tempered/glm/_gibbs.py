@@ -9,9 +9,8 @@ from sklearn.utils import Tags
 
 from sk_tempered._base import atomic
 from sk_tempered._classifier import GatheringClassifierMixin
-from sk_tempered._labels import encode_classes, read_labels
+from sk_tempered._labels import check_binary, encode_classes, read_labels
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
-from sk_tempered._validation import gather
 from sk_tempered.glm._base import GaussianVB
 from sk_tempered.glm._input import map_predictors
 from sk_tempered.glm._likelihoods import Hinge
@@ -139,13 +138,9 @@ class GibbsVBClassifier(GatheringClassifierMixin, GaussianVB):
         """
         X, settings, _ = self._begin(X, partial=False)
         self.classes_, codes, weights = encode_classes(
-            read_labels(gather(y)), gather(sample_weight), self.class_weight
+            read_labels(y), sample_weight, self.class_weight
         )
-        if len(self.classes_) > 2:
-            raise ValueError(
-                f"Only binary classification is supported. y has {len(self.classes_)} "
-                "classes: wrap the estimator in sklearn.multiclass.OneVsRestClassifier."
-            )
+        check_binary(self.classes_)
         targets = Targets.of(codes, weights)
         self._fit_rows(X, targets, Hinge(), settings, resume=False)
         return self

@@ -5,12 +5,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
-from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
+from sk_tempered._inputs import check_same_length
+from sk_tempered._lazy import is_dask
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered._validation import gather, is_dask
 from sk_tempered.glm._blocks import canonical
 from sk_tempered.glm._posterior import GaussianPosterior
 from sk_tempered.glm._rows import LocalRows, Rows, Targets
@@ -23,16 +22,6 @@ def read_matrix(estimator: Any, X: MatrixLike, reset: bool) -> Any:
 
         return _dask.read_matrix(estimator, X, reset)
     return canonical(validate_data(estimator, X, reset=reset, accept_sparse="csr"))
-
-
-def read_numbers(y: ArrayLike) -> Array:
-    """Return a regression target as finite floats."""
-    if y is None:
-        raise ValueError(
-            "A regressor requires y to be passed, but the target y is None."
-        )
-    y = check_array(gather(y), ensure_2d=False, dtype=np.float64, input_name="y")
-    return column_or_1d(y, warn=True)
 
 
 def training_rows(X: Any, targets: Targets) -> Rows:
@@ -55,10 +44,7 @@ def count_rows(X: Any) -> tuple[Any, int]:
 def with_rows(X: Any, expected: int) -> Any:
     """Return X, after checking that it has a row for each target."""
     X, n_rows = count_rows(X)
-    if n_rows != expected:
-        raise ValueError(
-            f"X and y have inconsistent numbers of samples: {n_rows} and {expected}."
-        )
+    check_same_length(n_rows, expected)
     return X
 
 

@@ -10,13 +10,15 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from sk_tempered._base import atomic
+from sk_tempered._inputs import check_sample_weight, read_numbers
+from sk_tempered._intervals import normal_interval
+from sk_tempered._lazy import gather
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
-from sk_tempered._validation import check_positive, check_sample_weight, gather
+from sk_tempered._validation import check_positive
 from sk_tempered.glm._base import GaussianVB
 from sk_tempered.glm._fit import Settings
-from sk_tempered.glm._input import map_predictors, read_numbers
+from sk_tempered.glm._input import map_predictors
 from sk_tempered.glm._likelihoods import Normal
-from sk_tempered.glm._posterior import normal_interval
 from sk_tempered.glm._rows import Targets
 
 
@@ -249,7 +251,7 @@ class TemperedVBLinearRegression(RegressorMixin, GaussianVB):
     ) -> Self:
         X, settings, resume = self._begin(X, partial)
         y = read_numbers(y)
-        targets = Targets.of(y, check_sample_weight(gather(sample_weight), len(y)))
+        targets = Targets.of(y, check_sample_weight(sample_weight, len(y)))
         self._fit_rows(X, targets, Normal(), settings, resume)
         known, learned = self.noise_variance, math.exp(2.0 * self._state.log_scales[1])
         self.noise_variance_ = learned if known == "auto" else float(known)

@@ -9,13 +9,12 @@ from scipy.special import expit
 
 from sk_tempered._base import atomic
 from sk_tempered._classifier import PredictiveClassifierMixin
+from sk_tempered._intervals import normal_interval, tail_levels
 from sk_tempered._labels import encode_classes, read_labels
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
-from sk_tempered._validation import gather
 from sk_tempered.glm._base import GaussianModel, GaussianVB
 from sk_tempered.glm._input import map_predictors
 from sk_tempered.glm._likelihoods import Logistic
-from sk_tempered.glm._posterior import normal_interval, tail_levels
 from sk_tempered.glm._rows import Targets
 from sk_tempered.glm._softmax import INTERVAL_POINTS, Softmax
 
@@ -266,7 +265,7 @@ class TemperedVBLogisticRegression(LogisticPredictions, GaussianVB):
     ) -> Self:
         X, settings, resume = self._begin(X, partial)
         self.classes_, codes, weights = encode_classes(
-            read_labels(gather(y)), gather(sample_weight), self.class_weight, classes
+            read_labels(y), sample_weight, self.class_weight, classes
         )
         n_classes = len(self.classes_)
         likelihood = Logistic() if n_classes == 2 else Softmax(n_classes)

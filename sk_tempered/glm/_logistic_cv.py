@@ -10,15 +10,12 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.parallel import Parallel, delayed
 
 from sk_tempered._base import atomic
+from sk_tempered._inputs import check_sample_weight
 from sk_tempered._labels import encode_classes, read_labels
+from sk_tempered._lazy import refuse_dask
 from sk_tempered._progress import iterations
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered._validation import (
-    check_positive,
-    check_sample_weight,
-    gather,
-    refuse_dask,
-)
+from sk_tempered._validation import check_positive
 from sk_tempered.glm._input import read_matrix, with_rows
 from sk_tempered.glm._logistic import LogisticPredictions, TemperedVBLogisticRegression
 
@@ -126,9 +123,9 @@ class TemperedVBLogisticRegressionCV(LogisticPredictions):
             The fitted estimator.
         """
         alphas = self._checked_alphas()
-        X, labels = read_matrix(self, X, reset=True), read_labels(gather(y))
+        X, labels = read_matrix(self, X, reset=True), read_labels(y)
         X = with_rows(X, len(labels))
-        weights = check_sample_weight(gather(sample_weight), len(labels))
+        weights = check_sample_weight(sample_weight, len(labels))
         classes = encode_classes(labels, weights, self.class_weight)[0]
         shared = {
             k: v for k, v in self.get_params(False).items() if k not in _OWN_PARAMETERS

@@ -10,17 +10,14 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from sk_tempered._base import atomic
+from sk_tempered._inputs import check_per_row, check_sample_weight, read_numbers
+from sk_tempered._intervals import tail_levels
+from sk_tempered._lazy import gather
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered._validation import check_per_row, check_sample_weight, gather
 from sk_tempered.glm import _poisson_lognormal
 from sk_tempered.glm._base import GaussianVB
-from sk_tempered.glm._input import (
-    count_rows,
-    map_predictors,
-    read_numbers,
-)
+from sk_tempered.glm._input import count_rows, map_predictors
 from sk_tempered.glm._likelihoods import Poisson
-from sk_tempered.glm._posterior import tail_levels
 from sk_tempered.glm._rows import Targets
 
 
@@ -241,7 +238,7 @@ class TemperedVBPoissonRegressor(RegressorMixin, GaussianVB):
     ) -> Self:
         X, settings, resume = self._begin(X, partial)
         y = _read_counts(y)
-        weights = check_sample_weight(gather(sample_weight), len(y))
+        weights = check_sample_weight(sample_weight, len(y))
         targets = Targets(y, weights, _log_exposure(exposure, len(y)))
         self._fit_rows(X, targets, Poisson(), settings, resume)
         return self
@@ -268,7 +265,7 @@ def _read_counts(y: ArrayLike) -> Array:
 
 
 def _log_exposure(exposure: ArrayLike | None, n_rows: int) -> Array:
-    checked = check_per_row("exposure", gather(exposure), n_rows)
+    checked = check_per_row("exposure", exposure, n_rows)
     if not checked.all():
         raise ValueError("exposure has a zero. Drop such rows: they say nothing.")
     return np.log(checked)

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr
 
+from sk_tempered._intervals import normal_interval
 from sk_tempered._typing import Array, RandomStateLike
-from sk_tempered._validation import check_count, check_fraction, make_generator
+from sk_tempered._validation import check_count, make_generator
 from sk_tempered.glm._blocks import Block, Coordinates
 from sk_tempered.glm._covariance import Covariance
 from sk_tempered.posterior import Posterior
@@ -114,14 +115,3 @@ class GaussianPosterior(Posterior):
 
     def _squeeze(self, values: Array) -> Array:
         return values[..., 0, :] if len(self._location) == 1 else values
-
-
-def tail_levels(level: float) -> Array:
-    """Return the two quantile levels that enclose a central ``level``."""
-    check_fraction("level", level)
-    return np.array([1.0 - level, 1.0 + level]) / 2.0
-
-
-def normal_interval(mean: Array, std: Array, level: float) -> Array:
-    """Return central intervals, with their ends along a new last axis."""
-    return mean[..., None] + std[..., None] * ndtri(tail_levels(level))

@@ -1,13 +1,11 @@
 """The stochastic solver, for a model given only by its gradient."""
 
 import math
-import warnings
 from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 
 from sk_tempered._typing import Array, RandomStateLike
@@ -17,6 +15,7 @@ from sk_tempered._validation import (
     check_positive,
     make_generator,
 )
+from sk_tempered._warnings import warn_unconverged
 from sk_tempered.glm._blocks import Coordinates
 from sk_tempered.glm._families import FAMILIES, Family, Full
 from sk_tempered.glm._posterior import GaussianPosterior
@@ -117,11 +116,9 @@ def stochastic_vb(
     if not error < STATIONARY:
         if sgd.step > sgd.safe_step and not error < 1e3:
             raise sgd.divergence()
-        warnings.warn(
+        warn_unconverged(
             f"stochastic_vb ended about {error:.2g} posterior sds per parameter from a "
-            "stationary point. Raise max_iter or radius, or change step_size.",
-            ConvergenceWarning,
-            stacklevel=2,
+            "stationary point. Raise max_iter or radius, or change step_size."
         )
     location, spread = q.mean[None], q.covariance()
     spread = spread if isinstance(shape, Full) else spread[None]

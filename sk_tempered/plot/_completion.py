@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
+from sk_tempered._inputs import check_same_length, read_numbers
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered.completion._observations import read_values
 from sk_tempered.metrics import final_model
 from sk_tempered.plot._axes import axes_or_new
 
@@ -149,12 +149,12 @@ class IntervalCalibrationDisplay:
             The display.
         """
         model, X = final_model(estimator, X)
-        levels, coverage = np.sort(np.ravel(levels)), []
+        levels, values, coverage = np.sort(np.ravel(levels)), read_numbers(y), []
         for level in levels:
             lower, upper = model.predict_interval(X, level=level).T
-            values = read_values(y, len(lower))
+            check_same_length(len(lower), len(values))
             coverage.append(np.mean((lower <= values) & (values <= upper)))
-        return cls(levels, np.array(coverage), np.size(y)).plot(ax=ax)
+        return cls(levels, np.array(coverage), len(values)).plot(ax=ax)
 
     def plot(self, *, ax: Any = None) -> Self:
         """Draw the curve. Below the diagonal, the intervals are too narrow.

@@ -3,22 +3,23 @@
 from typing import Any
 
 import numpy as np
-from joblib import effective_n_jobs
 from numpy.typing import ArrayLike
-from sklearn.utils import check_consistent_length, gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sk_tempered._base import TemperedEstimator
 from sk_tempered._classifier import PredictiveClassifierMixin
+from sk_tempered._inputs import check_same_length
 from sk_tempered._kernels.langevin import log_mean_sigmoid
-from sk_tempered._labels import encode_classes, read_labels
+from sk_tempered._labels import check_binary, encode_classes, read_labels
+from sk_tempered._lazy import refuse_dask
+from sk_tempered._threads import spans
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered._validation import (
     check_count,
     check_flag,
+    check_n_jobs,
     check_option,
     check_positive,
-    refuse_dask,
 )
 from sk_tempered.posterior import Summary, parameter_names, summarize
 from sk_tempered.saem._chain import KERNELS
@@ -69,7 +70,7 @@ class SampledLogisticRegression(PredictiveClassifierMixin, TemperedEstimator):
         coef = np.ascontiguousarray(draws[:, -X.shape[1] :].T)
         intercept = draws[:, 0] if self.posterior_.has_intercept else 0.0
         log_proba = np.empty((2, X.shape[0]))
-        for rows in gen_batches(X.shape[0], 1 + 2**18 // len(draws)):
+        for rows in spans(X.shape[0], 1 + 2**18 // len(draws)):
             logits = np.ascontiguousarray(X[rows] @ coef + intercept)
             for signed, out in zip((-logits, logits), log_proba[:, rows], strict=True):
                 log_mean_sigmoid(signed, signed.max(axis=1), out)
@@ -110,10 +111,7 @@ class SampledLogisticRegression(PredictiveClassifierMixin, TemperedEstimator):
         check_count("n_chains", self.n_chains)
         check_count("n_draws", self.n_draws, minimum=8, also=["auto"])
         check_count("thin", self.thin, also=["auto"])
-        if self.n_jobs == 0 or not isinstance(self.n_jobs, int | np.integer | None):
-            raise ValueError(
-                f"n_jobs must be None or a non-zero integer; got {self.n_jobs!r}."
-            )
+        check_n_jobs(self.n_jobs)
 
     def _read(
         self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None
@@ -122,15 +120,11 @@ class SampledLogisticRegression(PredictiveClassifierMixin, TemperedEstimator):
         refuse_dask(self, X, y, sample_weight)
         labels = read_labels(y)
         X = validate_data(self, X, **_ACCEPTED)
-        check_consistent_length(X, labels)
+        check_same_length(X.shape[0], len(labels))
         self.classes_, codes, weights = encode_classes(
             labels, sample_weight, self.class_weight
         )
-        if len(self.classes_) > 2:
-            raise ValueError(
-                f"Only binary classification is supported. y has {len(self.classes_)} "
-                "classes: wrap the estimator in sklearn.multiclass.OneVsRestClassifier."
-            )
+        check_binary(self.classes_)
         return Design(X, codes, self.alpha * weights, self.fit_intercept)
 
     def _sampler_settings(
@@ -144,7 +138,7 @@ class SampledLogisticRegression(PredictiveClassifierMixin, TemperedEstimator):
             else int(self.n_draws),
             burn_in=self.burn_in,
             thin=None if self.thin == "auto" else int(self.thin),
-            n_threads=min(effective_n_jobs(self.n_jobs), self.n_chains),
+            n_jobs=self.n_jobs,
             verbose=self.verbose,
             **transitions,
         )

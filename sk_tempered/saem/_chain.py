@@ -1,13 +1,12 @@
 """The sampler that the engine drives, and its version for models in plain NumPy."""
 
-import warnings
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.exceptions import ConvergenceWarning
 
 from sk_tempered._typing import Array
+from sk_tempered._warnings import warn_unconverged
 from sk_tempered.saem._named import Layout, Named
 from sk_tempered.saem._schedule import OPTIMAL_ACCEPTANCE, StepTuner
 
@@ -54,11 +53,9 @@ def divergence_error(step: float, suggestion: float) -> ValueError:
 def warn_if_stuck(acceptance: float, step: float) -> bool:
     """Warn, and return True, if MALA accepts next to nothing."""
     if stuck := acceptance < 0.05:
-        warnings.warn(
+        warn_unconverged(
             f"MALA accepted {acceptance:.1%} of its proposals at step_size={step:.3g}, "
-            "so the chain hardly moved. Lower step_size, or set it to 'auto'.",
-            ConvergenceWarning,
-            stacklevel=3,
+            "so the chain hardly moved. Lower step_size, or set it to 'auto'."
         )
     return stuck
 

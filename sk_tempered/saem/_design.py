@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 from scipy.special import expit
-from sklearn.utils import gen_batches
 
 from sk_tempered._kernels.logistic_score import score
+from sk_tempered._threads import spans
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered.saem._storage import BLOCK_ENTRIES, lay_out
 
@@ -134,7 +134,7 @@ class Design:
     ) -> Iterator[tuple[Array, MatrixLike, Array]]:
         """Yield rows times their weights' roots: tiled (transposed), then sparse."""
         n_tiles, width, height = self._tiles.shape
-        for batch in gen_batches(n_tiles, 1 + BLOCK_ENTRIES * n_tiles // self.cost):
+        for batch in spans(n_tiles, 1 + BLOCK_ENTRIES * n_tiles // self.cost):
             rows = slice(batch.start * height, batch.stop * height)
             roots = np.sqrt(weights[rows])
             dense = self._tiles[batch].swapaxes(0, 1).reshape(width, len(roots)) * roots

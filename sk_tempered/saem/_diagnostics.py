@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import fft
-from sklearn.utils import gen_batches
 
+from sk_tempered._threads import spans
 from sk_tempered._typing import Array
 
 
@@ -66,7 +66,7 @@ def _over_half_chains(diagnostic: Callable[[Array], Array], draws: ArrayLike) ->
     columns = draws.reshape(*draws.shape[:2], -1)
     half = draws.shape[1] // 2
     result = np.empty(columns.shape[2])
-    for batch in gen_batches(len(result), 128):
+    for batch in spans(len(result), 128):
         halves = np.concatenate([columns[:, :half, batch], columns[:, -half:, batch]])
         result[batch] = diagnostic(halves - halves[0, 0])
     return result.reshape(draws.shape[2:])[()]

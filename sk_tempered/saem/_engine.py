@@ -1,10 +1,8 @@
 """Stochastic approximation EM, and the exact EM that it approximates."""
 
-import warnings
 from statistics import fmean
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from sk_tempered._progress import iterations
 from sk_tempered._typing import Array, RandomStateLike
@@ -14,6 +12,7 @@ from sk_tempered._validation import (
     check_positive,
     make_generator,
 )
+from sk_tempered._warnings import warn_unconverged
 from sk_tempered.saem._chain import KERNELS, warn_if_stuck
 from sk_tempered.saem._convergence import MIN_ITERATIONS, Mobility, SecondHalf
 from sk_tempered.saem._model import LatentModel
@@ -242,4 +241,4 @@ def _verify(window: SecondHalf, mobility: Mobility, m_step: _MStep, tol: float) 
 
 
 def _warn(problem: str, remedy: str = "Raise max_iter.") -> None:
-    warnings.warn(f"{problem} {remedy}", ConvergenceWarning, stacklevel=3)
+    warn_unconverged(f"{problem} {remedy}")

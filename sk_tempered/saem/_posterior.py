@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sk_tempered._intervals import tail_levels
 from sk_tempered._typing import Array, RandomStateLike
-from sk_tempered._validation import check_count, check_fraction, make_generator
+from sk_tempered._validation import check_count, make_generator
 from sk_tempered.posterior import Posterior
 from sk_tempered.saem._diagnostics import effective_sample_size, split_r_hat
 
@@ -90,8 +91,7 @@ class SampledPosterior(Posterior):
         ndarray of shape (n_parameters, 2)
             Lower and upper ends.
         """
-        check_fraction("level", level)
-        return np.quantile(self._pooled, [(1 - level) / 2, (1 + level) / 2], axis=0).T
+        return np.quantile(self._pooled, tail_levels(level), axis=0).T
 
     def sign_probability(self) -> Array:
         """Return the share of draws in which each parameter has the sign of its mean.

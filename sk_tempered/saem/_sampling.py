@@ -1,18 +1,17 @@
 """Draws from a logistic posterior under a fixed prior, by several chains."""
 
-import warnings
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from sk_tempered._kernels.langevin import Path
 from sk_tempered._progress import iterations
+from sk_tempered._threads import Workers, threads
 from sk_tempered._typing import Array
+from sk_tempered._warnings import warn_unconverged
 from sk_tempered.saem._chain import warn_if_stuck
 from sk_tempered.saem._design import Design
 from sk_tempered.saem._diagnostics import split_r_hat
@@ -40,7 +39,7 @@ class SamplerSettings:
     n_draws: int
     burn_in: int
     thin: int | None
-    n_threads: int = 1
+    n_jobs: int | None = None
     verbose: int = 0
 
 
@@ -62,9 +61,8 @@ def sample_posterior(
     rng: np.random.Generator,
 ) -> Sample:
     """Warm up and draw, and warn if the draws are not to be trusted."""
-    with ThreadPoolExecutor(settings.n_threads) as pool:  # threads start on first use
-        mapper = pool.map if settings.n_threads > 1 else map
-        chains = _Chains(design, precision, settings, rng, mapper)
+    with threads(settings.n_jobs) as workers:
+        chains = _Chains(design, precision, settings, rng, workers)
         chains.warm_up()
         positions = np.empty((settings.n_chains, settings.n_draws, design.size))
         log_density = np.empty(positions.shape[:2])
@@ -92,12 +90,10 @@ def _lengthen_until_mixed(
             array[:, :half] = array[:, odd + 1 :: 2]
         chains.fill(positions[:, half:], log_density[:, half:], thin)
     if r_hat > _MAX_R_HAT:
-        warnings.warn(
+        warn_unconverged(
             f"The chains disagree: split R-hat reaches {r_hat:.3g}. Raise n_draws, or "
             f"thin (now {thin}); with a step_size or preconditioner of your own, try "
-            "the defaults.",
-            ConvergenceWarning,
-            stacklevel=3,
+            "the defaults."
         )
 
 
@@ -114,10 +110,10 @@ class _Chains:
         precision: Array,
         settings: SamplerSettings,
         rng: np.random.Generator,
-        mapper: Callable,
+        workers: Workers,
     ) -> None:
         self.design, self.precision, self.settings = design, precision, settings
-        self.map = mapper
+        self.workers = workers
         self.n_steps = 0
         mode = find_mode(design, precision, settings.preconditioner)
         self._fit_geometry(design.curvature(mode[None]))
@@ -172,7 +168,7 @@ class _Chains:
         for index in iterations(-(-count // span), "Sampling", verbose):
             done = index * span
             length = min(span, count - done)
-            paths = list(self.map(partial(self._run, length, tune), self.chains))
+            paths = self.workers.map(partial(self._run, length, tune), self.chains)
             self.n_steps += int(length) * len(paths)
             yield paths, np.arange((-done - 1) % stride, length, stride)
 

@@ -9,10 +9,10 @@ so centring the rest inside each product loses no digits.
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import gen_batches
 
 from sk_tempered._kernels.jit import frozen
 from sk_tempered._kernels.logistic_score import COLUMN_GROUP, Observations
+from sk_tempered._threads import spans
 from sk_tempered._typing import Array, MatrixLike
 
 #: Blocks of this many entries bound temporary memory and the wait for Ctrl-C.
@@ -34,7 +34,7 @@ def lay_out(
     height = _TILE_COLUMN_BYTES // X.dtype.itemsize
     row_length = 1 + X.size // len(signs)  # a sparse matrix's size is what it stores
     tiles_per_block = 1 + BLOCK_ENTRIES // (height * row_length)
-    blocks = list(gen_batches(len(signs), height * tiles_per_block))
+    blocks = spans(len(signs), height * tiles_per_block)
     usual, tiled, rest = _separate(X, blocks)
 
     centre = np.zeros(X.shape[1])
@@ -109,7 +109,7 @@ def _separate(X: MatrixLike, blocks: list[slice]) -> tuple[Array, Array, MatrixL
 def _to_csc(matrix: MatrixLike) -> MatrixLike:
     """Convert in slabs of columns, since Ctrl-C would have to wait for one call."""
     n_slabs = 1 + matrix.nnz // (8 * BLOCK_ENTRIES)
-    slabs = gen_batches(matrix.shape[1], 1 + matrix.shape[1] // n_slabs)
+    slabs = spans(matrix.shape[1], 1 + matrix.shape[1] // n_slabs)
     return sparse.hstack([matrix[:, slab].tocsc() for slab in slabs], format="csc")
 
 
@@ -120,7 +120,7 @@ def _dense(block: MatrixLike, columns: Array) -> Array:
 
 def _fill(tiles: Array, block: Array) -> None:
     """Write rows into the first tiles."""
-    for tile, rows in zip(tiles, gen_batches(len(block), tiles.shape[2]), strict=False):
+    for tile, rows in zip(tiles, spans(len(block), tiles.shape[2]), strict=False):
         tile[: block.shape[1], : rows.stop - rows.start] = block[rows].T
 
 

@@ -7,7 +7,6 @@ columns.
 """
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -20,14 +19,11 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from sk_tempered._labels import class_indices, read_labels
+from sk_tempered._labels import known_indices, read_labels
+from sk_tempered._lazy import refuse_dask
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered._validation import (
-    check_count,
-    check_fraction,
-    check_positive,
-    refuse_dask,
-)
+from sk_tempered._validation import check_count, check_fraction, check_positive
+from sk_tempered._warnings import warn
 from sk_tempered.glm._gibbs import GibbsVBClassifier
 from sk_tempered.glm._input import map_predictors
 from sk_tempered.glm._logistic import LogisticPredictions
@@ -185,14 +181,7 @@ def _read(
         )
     if len(model.classes_) != 2:
         raise ValueError(f"{caller} needs two classes; got {len(model.classes_)}.")
-    X, labels = model._read_new(X), read_labels(y)
-    codes = class_indices(model.classes_, labels)
-    if (codes < 0).any():
-        raise ValueError(
-            f"y has the label {labels[codes < 0].tolist()[0]!r}, which is not among "
-            f"the classes {model.classes_.tolist()}."
-        )
-    return model, X, codes
+    return model, model._read_new(X), known_indices(model.classes_, read_labels(y))
 
 
 def _error(model: Any, X: Any, codes: Array) -> float:
@@ -210,10 +199,9 @@ def _warn_if_centred(X: Any) -> None:
         return
     means, sizes = X.mean(axis=0, dtype=np.float64), X.max(axis=0)
     if sizes.any() and (abs(means) <= 1e-7 * sizes).all():
-        warnings.warn(
+        warn(
             "Every column of X has a mean of zero. If a scaler was fitted on these "
-            "rows, the certificate is void: fit the scaler on other rows.",
-            stacklevel=3,
+            "rows, the certificate is void: fit the scaler on other rows."
         )
 
 

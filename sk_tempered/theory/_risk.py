@@ -8,13 +8,13 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 from sklearn.utils.validation import check_is_fitted
 
+from sk_tempered._lazy import refuse_dask
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
 from sk_tempered._validation import (
     check_count,
     check_fraction,
     check_positive,
     make_generator,
-    refuse_dask,
 )
 from sk_tempered.completion import VBMatrixCompletion
 from sk_tempered.completion._moments import cells_at

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import digamma
 from scipy.stats import gamma
 
-from sk_tempered.completion._threads import Workers
+from sk_tempered._threads import Workers
 
 
 def gaussians(moments):

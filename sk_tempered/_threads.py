@@ -1,12 +1,13 @@
-"""The thread pool behind ``n_jobs``."""
+"""Cutting work into spans, and the thread pool behind ``n_jobs`` that runs them."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from numbers import Integral
 from typing import Any, NamedTuple
 
 from joblib import effective_n_jobs
+
+from sk_tempered._validation import check_n_jobs
 
 
 class Workers(NamedTuple):
@@ -15,16 +16,15 @@ class Workers(NamedTuple):
     size: int = 1
     pool: ThreadPoolExecutor | None = None
 
-    def run(self, function: Callable[[Any], None], tasks: Iterable[Any]) -> None:
+    def map(self, function: Callable[[Any], Any], tasks: Iterable[Any]) -> list[Any]:
         """Call ``function`` on each task. An interrupt cancels those not yet begun."""
-        list((self.pool.map if self.pool else map)(function, tasks))
+        return list((self.pool.map if self.pool else map)(function, tasks))
 
 
 @contextmanager
 def threads(n_jobs: int | None) -> Iterator[Workers]:
     """Yield as many workers as scikit-learn would for this ``n_jobs``."""
-    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
-        raise ValueError(f"n_jobs must be None or a non-zero integer; got {n_jobs!r}.")
+    check_n_jobs(n_jobs)
     size = effective_n_jobs(n_jobs)
     if size == 1:
         yield Workers()
@@ -34,6 +34,9 @@ def threads(n_jobs: int | None) -> Iterator[Workers]:
 
 
 def spans(length: int, step: int) -> list[slice]:
-    """Cut ``range(length)`` into slices of at most ``step``, and at least one item."""
+    """Cut ``range(length)`` into slices of at most ``step``, and at least one item.
+
+    Unlike scikit-learn's ``gen_batches``, this takes a length or a step of zero.
+    """
     step = max(step, 1)
     return [slice(first, min(first + step, length)) for first in range(0, length, step)]

@@ -1,0 +1,83 @@
+"""Reading what comes one to a row: numeric targets, weights and missing values."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import assert_all_finite, check_array, column_or_1d
+
+from sk_tempered._lazy import gather
+from sk_tempered._typing import Array, MatrixLike
+from sk_tempered._validation import is_number
+
+
+def read_numbers(y: ArrayLike | None) -> Array:
+    """Return a regression target as finite floats."""
+    if y is None:
+        raise ValueError(
+            "A regressor requires y to be passed, but the target y is None."
+        )
+    values = column_or_1d(with_nan(gather(y)), dtype=np.float64, warn=True)
+    assert_all_finite(values, input_name="y")
+    return values
+
+
+def check_same_length(n_rows: int, n_targets: int) -> None:
+    """Require a target for each row."""
+    if n_rows != n_targets:
+        raise ValueError(
+            "X and y have inconsistent numbers of samples: "
+            f"X has {n_rows} rows but y has {n_targets}."
+        )
+
+
+def check_per_row(name: str, values: ArrayLike | None, n_rows: int) -> Array:
+    """Return one finite, non-negative float per row. ``None`` stands for ones."""
+    if values is None:
+        return np.ones(n_rows)
+    if is_number(values):
+        values = np.full(n_rows, values)
+    checked = check_array(
+        gather(values), ensure_2d=False, dtype=np.float64, input_name=name
+    )
+    if checked.shape != (n_rows,):
+        raise ValueError(
+            f"{name} must have shape ({n_rows},), one value per row; "
+            f"got {checked.shape}."
+        )
+    if (checked < 0).any():
+        raise ValueError(f"{name} has a negative value: {checked.min():g}.")
+    return checked
+
+
+def check_sample_weight(sample_weight: ArrayLike | None, n_rows: int) -> Array:
+    """Return the rows' weights, which may be the caller's own array."""
+    if n_rows == 0:
+        raise ValueError("X has no rows: at least one observation is required.")
+    weights = check_per_row("sample_weight", sample_weight, n_rows)
+    if not weights.any():
+        raise ValueError("sample_weight is all zero: some weight must be non-zero.")
+    return weights
+
+
+def is_missing(value: Any) -> bool:
+    """Tell whether a scalar is None, NaN, NaT or pandas' NA."""
+    try:
+        return value is None or bool(value != value)
+    except TypeError:  # NA is neither equal nor unequal to itself
+        return True
+
+
+def with_nan(data: MatrixLike) -> MatrixLike:
+    """Turn masked entries and pandas' NA into NaN, where ``float`` would not."""
+    if np.ma.isMaskedArray(data):
+        return np.ma.filled(data.astype(np.float64), np.nan)
+    if hasattr(data, "iloc"):
+        has_objects = np.any(data.dtypes == np.dtype(object))
+        return data.astype(object).where(data.notna(), np.nan) if has_objects else data
+    if isinstance(data, list | tuple):
+        array = np.asarray(data)
+        data = array if array.dtype == object else data
+    if isinstance(data, np.ndarray) and data.dtype == object:
+        return np.where(np.vectorize(is_missing, otypes=[bool])(data), np.nan, data)
+    return data

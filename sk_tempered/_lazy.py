@@ -1,0 +1,23 @@
+"""Telling Dask collections from data in memory, without importing Dask."""
+
+from typing import Any
+
+
+def is_dask(data: Any) -> bool:
+    """Tell whether ``data`` is a Dask collection."""
+    return hasattr(type(data), "__dask_graph__")
+
+
+def gather(column: Any) -> Any:
+    """Bring a few values per row into memory, if they are a Dask collection."""
+    return column.compute() if is_dask(column) else column
+
+
+def refuse_dask(owner: object, *inputs: Any) -> None:
+    """Stop a Dask collection from being pulled into memory unasked."""
+    if any(map(is_dask, inputs)):
+        name = owner if isinstance(owner, str) else type(owner).__name__
+        raise TypeError(
+            f"{name} works in memory and was given a Dask collection. "
+            "Call .compute() on it first, if it fits in memory."
+        )
