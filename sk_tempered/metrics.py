@@ -7,8 +7,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import norm
-from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
 from sklearn.utils import column_or_1d
 from sklearn.utils.metadata_routing import MetadataRequest
 
@@ -16,6 +14,7 @@ from sk_tempered._inputs import check_same_length, check_sample_weight, read_num
 from sk_tempered._labels import LOG_PROBABILITY_FLOOR, log_probability_of
 from sk_tempered._lazy import refuse_dask
 from sk_tempered._typing import Array, MatrixLike
+from sk_tempered._wrappers import final_model
 
 __all__ = ["LPDScorer", "lpd_scorer"]
 
@@ -126,20 +125,6 @@ class LPDScorer:
 
 
 lpd_scorer = LPDScorer()
-
-
-def final_model(estimator: Any, X: MatrixLike) -> tuple[Any, MatrixLike]:
-    """Return the model inside Pipelines and searches, and ``X`` as it sees it."""
-    if isinstance(estimator, FrozenEstimator):
-        return final_model(estimator.estimator, X)
-    if hasattr(estimator, "best_estimator_"):
-        return final_model(estimator.best_estimator_, X)
-    if isinstance(estimator, Pipeline):
-        for _, step in estimator.steps[:-1]:
-            if hasattr(step, "transform"):  # not None, "passthrough" or a resampler
-                X = step.transform(X)
-        return final_model(estimator.steps[-1][1], X)
-    return estimator, X
 
 
 def _log_densities(

@@ -1,5 +1,6 @@
 """Matrix completion as a scikit-learn regressor on pairs of ids."""
 
+from collections.abc import Iterator
 from numbers import Number
 from typing import Any, ClassVar, Self
 
@@ -447,6 +448,13 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
     ) -> Observations:
         refuse_dask(self, y, sample_weight)
         return Observations.read(self._read_ids(X, reset), y, sample_weight)
+
+    def _sample_predictors(
+        self, X: MatrixLike, n_draws: int, rng: np.random.Generator
+    ) -> Iterator[Array]:
+        """Yield the cells, without noise, under each of some posterior draws."""
+        codes = self._locate(X)
+        return (self._model.draw(*codes, rng) for _ in range(n_draws))
 
     def _locate(self, X: MatrixLike) -> tuple[Array, Array]:
         check_is_fitted(self)

@@ -98,7 +98,14 @@ class Model:
 
     def mean(self, rows: Array, columns: Array) -> Array:
         """Return the posterior mean of the cells at these codes."""
-        u, v = (side.moments.mean for side in self.sides)
+        return self._values(rows, columns, *(side.moments.mean for side in self.sides))
+
+    def draw(self, rows: Array, columns: Array, rng: np.random.Generator) -> Array:
+        """Return those cells of one matrix drawn from the posterior."""
+        vectors = (side.moments.draw(rng) for side in self.sides)
+        return self._values(rows, columns, *vectors)
+
+    def _values(self, rows: Array, columns: Array, u: Array, v: Array) -> Array:
         product = cells_at(rows, columns)(u, v, np.ones(u.shape[1]))
         return self.offset + self.scale * product
 

@@ -1,16 +1,19 @@
 """What the Gaussian variational estimators share."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import is_regressor
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sk_tempered._base import TemperedEstimator
+from sk_tempered._labels import encode_classes, read_labels
 from sk_tempered._lazy import is_dask
-from sk_tempered._typing import MatrixLike, RandomStateLike
+from sk_tempered._typing import Array, MatrixLike, RandomStateLike
 from sk_tempered._validation import (
     check_count,
     check_flag,
@@ -19,13 +22,14 @@ from sk_tempered._validation import (
 )
 from sk_tempered._warnings import warn_unconverged
 from sk_tempered.glm._families import FAMILIES
-from sk_tempered.glm._fit import Settings, State, fit_glm
+from sk_tempered.glm._fit import State, fit_glm
 from sk_tempered.glm._input import read_matrix, training_rows
 from sk_tempered.glm._likelihoods import Likelihood, Logistic, Normal, Poisson
 from sk_tempered.glm._loo import leave_one_out
 from sk_tempered.glm._newton import Solution
 from sk_tempered.glm._posterior import GaussianPosterior
 from sk_tempered.glm._rows import Targets
+from sk_tempered.glm._settings import Settings
 from sk_tempered.glm._sgd import StepRule
 from sk_tempered.posterior import Summary, parameter_names, summarize
 
@@ -59,6 +63,15 @@ class GaussianModel(TemperedEstimator):
     def _read_new(self, X: MatrixLike) -> Any:
         check_is_fitted(self)
         return read_matrix(self, X, reset=False)
+
+    def _sample_predictors(
+        self, X: MatrixLike, n_draws: int, rng: np.random.Generator
+    ) -> Iterator[Array]:
+        """Yield the rows' one linear predictor, under each of some posterior draws."""
+        X = self._read_new(X)
+        for parameters in self.posterior_.sample(n_draws, rng):
+            intercept, coef = np.split(parameters, [len(parameters) - X.shape[1]])
+            yield X @ coef + intercept.sum()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -136,9 +149,10 @@ class GaussianVB(GaussianModel):
             self.verbose,
         )
 
-    def _begin(self, X: MatrixLike, partial: bool) -> tuple[Any, Settings, bool]:
+    def _begin(self, X: MatrixLike, incremental: bool) -> tuple[Any, Settings, bool]:
         """Check the settings and X, and tell whether earlier batches count."""
-        settings, resume = self._settings(), partial and hasattr(self, "_state")
+        settings = self._settings()
+        resume = incremental and hasattr(self, "_state")
         if is_dask(X) and settings.solver == "sgd":
             raise ValueError('A Dask collection needs solver="newton".')
         return read_matrix(self, X, reset=not resume), settings, resume
@@ -168,14 +182,10 @@ class GaussianVB(GaussianModel):
     def _compatible_state(self, likelihood: Likelihood) -> State | None:
         if not hasattr(self, "_state"):
             return None
-        state, shape = self._state, (likelihood.n_outputs, self.n_features_in_)
-        coordinates = state.posterior._coordinates
-        before = state.likelihood.n_outputs, len(coordinates.centre)
-        same = (state.family, coordinates.has_intercept) == (
-            self.family,
-            self.fit_intercept,
-        )
-        return state if same and before == shape else None
+        state, posterior = self._state, self._state.posterior
+        before = state.family, posterior.has_intercept, posterior._location.shape
+        shape = likelihood.n_outputs, self.n_features_in_ + self.fit_intercept
+        return state if before == (self.family, self.fit_intercept, shape) else None
 
     def _store(self, state: State, solution: Solution) -> None:
         self._state, self.posterior_ = state, state.posterior
@@ -195,6 +205,61 @@ class GaussianVB(GaussianModel):
         self.__dict__.pop("loo_lpd_", None)
         if isinstance(state.likelihood, Logistic | Normal | Poisson):
             self.loo_lpd_ = leave_one_out(solution.evaluation)
+
+
+class GaussianVBClassifier(GaussianVB):
+    """A :class:`GaussianVB` whose targets are labels."""
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        family: str = "full",
+        prior_scale: float | str = "auto",
+        intercept_scale: float = 10.0,
+        fit_intercept: bool = True,
+        class_weight: dict[Any, float] | str | None = None,
+        solver: str = "newton",
+        step_size: float | str = "auto",
+        radius: float | None = None,
+        preconditioner: str | None = "curvature",
+        batch_size: int | None = 256,
+        max_iter: int | None = None,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        random_state: RandomStateLike = None,
+        verbose: int = 0,
+    ) -> None:
+        super().__init__(
+            alpha,
+            family=family,
+            prior_scale=prior_scale,
+            intercept_scale=intercept_scale,
+            fit_intercept=fit_intercept,
+            solver=solver,
+            step_size=step_size,
+            radius=radius,
+            preconditioner=preconditioner,
+            batch_size=batch_size,
+            max_iter=max_iter,
+            tol=tol,
+            warm_start=warm_start,
+            random_state=random_state,
+            verbose=verbose,
+        )
+        self.class_weight = class_weight
+
+    def _read_targets(
+        self,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        classes: Array | None = None,
+    ) -> Targets:
+        """Code and weigh the labels, and set ``classes_``."""
+        self.classes_, codes, weights = encode_classes(
+            read_labels(y), sample_weight, self.class_weight, classes
+        )
+        return Targets.of(codes, weights)
 
 
 def _advice(settings: Settings, solution: Solution) -> str:

@@ -182,6 +182,11 @@ class Coordinates:
     centre: Array
     has_intercept: bool
 
+    @classmethod
+    def plain(cls, width: int) -> "Coordinates":
+        """Take X as it is, uncentred and without an intercept."""
+        return cls(np.zeros(width), False)
+
     @property
     def width(self) -> int:
         """The number of columns of Z."""

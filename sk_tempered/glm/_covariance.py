@@ -33,6 +33,9 @@ class Covariance(PredictorCovariance, Protocol):
     def matrix(self) -> Array:
         """Return the whole matrix, as (K, D, K, D)."""
 
+    def log_determinant(self) -> float:
+        """Return that of the whole matrix, or -inf if rounding leaves it singular."""
+
     def colour(self, noise: Array) -> Array:
         """Turn standard normal noise of shape (m, K, D) into centred draws."""
 
@@ -59,14 +62,23 @@ class DenseCovariance:
     def matrix(self) -> Array:
         return self.values
 
+    def log_determinant(self) -> float:
+        scale, correlation = self._standardised()
+        sign, of_correlation = np.linalg.slogdet(correlation)
+        return of_correlation + 2 * np.log(scale).sum() if sign > 0 else -np.inf
+
     def colour(self, noise: Array) -> Array:
-        scale = np.sqrt(self.variances()).ravel()
-        correlation = self.values.reshape(len(scale), -1) / np.outer(scale, scale)
+        scale, correlation = self._standardised()
         # Nearly collinear columns can leave the rounded matrix just indefinite.
         factor = np.linalg.cholesky(
             correlation + 1e-14 * len(scale) * np.eye(len(scale))
         )
         return (noise.reshape(len(noise), -1) @ factor.T * scale).reshape(noise.shape)
+
+    def _standardised(self) -> tuple[Array, Array]:
+        """Return the sds and the correlation matrix."""
+        scale = np.sqrt(self.variances()).ravel()
+        return scale, self.values.reshape(len(scale), -1) / np.outer(scale, scale)
 
 
 @dataclass(frozen=True)
@@ -85,6 +97,9 @@ class DiagonalCovariance:
 
     def matrix(self) -> Array:
         return np.diag(self.values.ravel()).reshape(self.values.shape * 2)
+
+    def log_determinant(self) -> float:
+        return np.log(self.values).sum()
 
     def colour(self, noise: Array) -> Array:
         return noise * np.sqrt(self.values)

@@ -46,8 +46,8 @@ class DaskRows:
     and nothing else.
     """
 
-    X: da.Array
     targets: Targets
+    starts: Array  # the first row of each shard
     shards: list[tuple[Any, Any]]  # delayed chunks of X and of the targets
     coordinates: Coordinates
     n_outputs: int = 1
@@ -55,31 +55,30 @@ class DaskRows:
     @classmethod
     def of(cls, X: da.Array, targets: Targets) -> "DaskRows":
         """Pair the chunks that have rows with their targets."""
-        stops = np.cumsum(X.chunks[0])
+        sizes = np.array(X.chunks[0])
+        starts, filled = np.cumsum(sizes) - sizes, np.flatnonzero(sizes)
+        chunks = X.to_delayed().ravel()
         shards = [
-            (chunk, _place(targets.take(slice(stop - size, stop))))
-            for chunk, size, stop in zip(
-                X.to_delayed().ravel(), X.chunks[0], stops, strict=True
-            )
-            if size
+            (chunks[k], _place(targets.take(slice(starts[k], starts[k] + sizes[k]))))
+            for k in filled
         ]
-        return cls(X, targets, shards, Coordinates(np.zeros(X.shape[1]), False))
+        return cls(targets, starts[filled], shards, Coordinates.plain(X.shape[1]))
 
     def located(self, coordinates: Coordinates, n_outputs: int) -> "DaskRows":
         return replace(self, coordinates=coordinates, n_outputs=n_outputs)
 
     def take(self, index: Array) -> "DaskRows":
         """Gather a few of the rows, in rising order, on one worker."""
-        starts = np.cumsum([0, *filter(None, self.X.chunks[0])])
-        groups = np.split(index, np.searchsorted(index, starts[1:-1]))
+        groups = np.split(index, np.searchsorted(index, self.starts[1:]))
         pieces = [
             dask.delayed(partial(_pick, group - start), pure=False)(chunk)
             for (chunk, _), group, start in zip(
-                self.shards, groups, starts, strict=False
+                self.shards, groups, self.starts, strict=True
             )
         ]
-        few = dask.delayed(_stack)(pieces).persist()
-        return replace(self, shards=[(few, _place(self.targets.take(index)))])
+        targets = self.targets.take(index)
+        shard = dask.delayed(_stack)(pieces).persist(), _place(targets)
+        return replace(self, targets=targets, starts=np.zeros(1, int), shards=[shard])
 
     def column_moments(self) -> Moments:
         return _total(self._each(LocalRows.column_moments))

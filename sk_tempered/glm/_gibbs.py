@@ -1,23 +1,21 @@
 """A linear classifier from the Gibbs posterior of the hinge loss."""
 
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from sk_tempered._base import atomic
 from sk_tempered._classifier import GatheringClassifierMixin
-from sk_tempered._labels import check_binary, encode_classes, read_labels
-from sk_tempered._typing import Array, MatrixLike, RandomStateLike
-from sk_tempered.glm._base import GaussianVB
-from sk_tempered.glm._input import map_predictors
+from sk_tempered._labels import check_binary
+from sk_tempered._typing import Array, MatrixLike
+from sk_tempered.glm._base import GaussianVBClassifier
 from sk_tempered.glm._likelihoods import Hinge
-from sk_tempered.glm._rows import Targets
+from sk_tempered.glm._predictors import map_predictors, predictor_moments
 
 
-class GibbsVBClassifier(GatheringClassifierMixin, GaussianVB):
+class GibbsVBClassifier(GatheringClassifierMixin, GaussianVBClassifier):
     """A linear support vector classifier with a posterior, and a certifiable error.
 
     It fits a Gaussian to the Gibbs posterior, ``exp(-alpha * total hinge loss)`` times
@@ -77,45 +75,6 @@ class GibbsVBClassifier(GatheringClassifierMixin, GaussianVB):
 
     __metadata_request__decision_function: ClassVar = {"return_std": True}
 
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        *,
-        family: str = "full",
-        prior_scale: float | str = "auto",
-        intercept_scale: float = 10.0,
-        fit_intercept: bool = True,
-        class_weight: dict[Any, float] | str | None = None,
-        solver: str = "newton",
-        step_size: float | str = "auto",
-        radius: float | None = None,
-        preconditioner: str | None = "curvature",
-        batch_size: int | None = 256,
-        max_iter: int | None = None,
-        tol: float = 1e-4,
-        warm_start: bool = False,
-        random_state: RandomStateLike = None,
-        verbose: int = 0,
-    ) -> None:
-        super().__init__(
-            alpha,
-            family=family,
-            prior_scale=prior_scale,
-            intercept_scale=intercept_scale,
-            fit_intercept=fit_intercept,
-            solver=solver,
-            step_size=step_size,
-            radius=radius,
-            preconditioner=preconditioner,
-            batch_size=batch_size,
-            max_iter=max_iter,
-            tol=tol,
-            warm_start=warm_start,
-            random_state=random_state,
-            verbose=verbose,
-        )
-        self.class_weight = class_weight
-
     @atomic
     def fit(
         self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -136,12 +95,9 @@ class GibbsVBClassifier(GatheringClassifierMixin, GaussianVB):
         self
             The fitted estimator.
         """
-        X, settings, _ = self._begin(X, partial=False)
-        self.classes_, codes, weights = encode_classes(
-            read_labels(y), sample_weight, self.class_weight
-        )
+        X, settings, _ = self._begin(X, incremental=False)
+        targets = self._read_targets(y, sample_weight)
         check_binary(self.classes_)
-        targets = Targets.of(codes, weights)
         self._fit_rows(X, targets, Hinge(), settings, resume=False)
         return self
 
@@ -166,8 +122,7 @@ class GibbsVBClassifier(GatheringClassifierMixin, GaussianVB):
             votes for ``classes_[1]``.
         """
         X = self._read_new(X)
-        moments = map_predictors(_moments, self.posterior_, X)
-        return (moments[:, 0], moments[:, 1]) if return_std else moments[:, 0]
+        return predictor_moments(self.posterior_, X, return_std)
 
     def predict(self, X: MatrixLike) -> Array:
         """Return the class that most of the posterior votes for.
@@ -189,10 +144,6 @@ class GibbsVBClassifier(GatheringClassifierMixin, GaussianVB):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
-
-
-def _moments(mean: Array, covariance: Array) -> Array:
-    return np.column_stack([mean[0], np.sqrt(covariance[0, 0])])
 
 
 def _vote(classes: Array, mean: Array, covariance: Array) -> Array:

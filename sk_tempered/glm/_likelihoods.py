@@ -30,6 +30,8 @@ class Likelihood(ABC):
     """The law of a target, given K linear predictors."""
 
     n_outputs = 1
+    #: Whether log p can fall so fast that an earlier fit is a hopeless start.
+    explosive = False
 
     @abstractmethod
     def expectations(self, y: Array, mean: Array, covariance: Array) -> Expectations:
@@ -130,6 +132,8 @@ class Normal(ScalarLikelihood):
 @dataclass(frozen=True)
 class Poisson(ScalarLikelihood):
     """Counts, with the predictor as log-rate."""
+
+    explosive = True
 
     def expect(self, y: Array, mean: Array, variance: Array) -> Expectations:
         # Measured from the saturated model, large counts don't cancel digits away.

@@ -4,7 +4,6 @@ import math
 from functools import partial
 from typing import ClassVar, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
@@ -16,10 +15,10 @@ from sk_tempered._lazy import gather
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
 from sk_tempered._validation import check_positive
 from sk_tempered.glm._base import GaussianVB
-from sk_tempered.glm._fit import Settings
-from sk_tempered.glm._input import map_predictors
 from sk_tempered.glm._likelihoods import Normal
+from sk_tempered.glm._predictors import map_predictors, predictor_moments
 from sk_tempered.glm._rows import Targets
+from sk_tempered.glm._settings import Settings
 
 
 class TemperedVBLinearRegression(RegressorMixin, GaussianVB):
@@ -131,7 +130,7 @@ class TemperedVBLinearRegression(RegressorMixin, GaussianVB):
         self
             The fitted estimator.
         """
-        return self._fit(X, y, sample_weight, partial=False)
+        return self._fit(X, y, sample_weight, incremental=False)
 
     @atomic
     def partial_fit(
@@ -153,7 +152,7 @@ class TemperedVBLinearRegression(RegressorMixin, GaussianVB):
         self
             The fitted estimator.
         """
-        return self._fit(X, y, sample_weight, partial=True)
+        return self._fit(X, y, sample_weight, incremental=True)
 
     def predict(
         self, X: MatrixLike, return_std: bool = False
@@ -175,10 +174,7 @@ class TemperedVBLinearRegression(RegressorMixin, GaussianVB):
             Only with ``return_std``.
         """
         X = self._read_new(X)
-        moments = map_predictors(
-            partial(_moments, self.noise_variance_), self.posterior_, X
-        )
-        return (moments[:, 0], moments[:, 1]) if return_std else moments[:, 0]
+        return predictor_moments(self.posterior_, X, return_std, self.noise_variance_)
 
     def predict_interval(self, X: MatrixLike, level: float = 0.9) -> Array:
         """Return central intervals for new observations.
@@ -247,19 +243,15 @@ class TemperedVBLinearRegression(RegressorMixin, GaussianVB):
         X: MatrixLike,
         y: ArrayLike,
         sample_weight: ArrayLike | None,
-        partial: bool,
+        incremental: bool,
     ) -> Self:
-        X, settings, resume = self._begin(X, partial)
+        X, settings, resume = self._begin(X, incremental)
         y = read_numbers(y)
         targets = Targets.of(y, check_sample_weight(sample_weight, len(y)))
         self._fit_rows(X, targets, Normal(), settings, resume)
         known, learned = self.noise_variance, math.exp(2.0 * self._state.log_scales[1])
         self.noise_variance_ = learned if known == "auto" else float(known)
         return self
-
-
-def _moments(noise_variance: float, mean: Array, covariance: Array) -> Array:
-    return np.column_stack([mean[0], np.sqrt(covariance[0, 0] + noise_variance)])
 
 
 def _log_density(

@@ -1,7 +1,7 @@
 """Logistic and softmax regression with a Gaussian posterior."""
 
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,12 +10,11 @@ from scipy.special import expit
 from sk_tempered._base import atomic
 from sk_tempered._classifier import PredictiveClassifierMixin
 from sk_tempered._intervals import normal_interval, tail_levels
-from sk_tempered._labels import encode_classes, read_labels
-from sk_tempered._typing import Array, MatrixLike, RandomStateLike
-from sk_tempered.glm._base import GaussianModel, GaussianVB
-from sk_tempered.glm._input import map_predictors
+from sk_tempered._labels import read_labels
+from sk_tempered._typing import Array, MatrixLike
+from sk_tempered.glm._base import GaussianModel, GaussianVBClassifier
 from sk_tempered.glm._likelihoods import Logistic
-from sk_tempered.glm._rows import Targets
+from sk_tempered.glm._predictors import map_predictors
 from sk_tempered.glm._softmax import INTERVAL_POINTS, Softmax
 
 
@@ -67,7 +66,7 @@ def _binary_interval(level: float, mean: Array, covariance: Array) -> Array:
     return expit(normal_interval(mean[0], np.sqrt(covariance[0, 0]), level))
 
 
-class TemperedVBLogisticRegression(LogisticPredictions, GaussianVB):
+class TemperedVBLogisticRegression(LogisticPredictions, GaussianVBClassifier):
     """Bayesian logistic regression, by a Gaussian fit to the tempered posterior.
 
     More than two classes give a softmax model. Probabilities are averaged over the
@@ -153,45 +152,6 @@ class TemperedVBLogisticRegression(LogisticPredictions, GaussianVB):
     (150, 2)
     """
 
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        *,
-        family: str = "full",
-        prior_scale: float | str = "auto",
-        intercept_scale: float = 10.0,
-        fit_intercept: bool = True,
-        class_weight: dict[Any, float] | str | None = None,
-        solver: str = "newton",
-        step_size: float | str = "auto",
-        radius: float | None = None,
-        preconditioner: str | None = "curvature",
-        batch_size: int | None = 256,
-        max_iter: int | None = None,
-        tol: float = 1e-4,
-        warm_start: bool = False,
-        random_state: RandomStateLike = None,
-        verbose: int = 0,
-    ) -> None:
-        super().__init__(
-            alpha,
-            family=family,
-            prior_scale=prior_scale,
-            intercept_scale=intercept_scale,
-            fit_intercept=fit_intercept,
-            solver=solver,
-            step_size=step_size,
-            radius=radius,
-            preconditioner=preconditioner,
-            batch_size=batch_size,
-            max_iter=max_iter,
-            tol=tol,
-            warm_start=warm_start,
-            random_state=random_state,
-            verbose=verbose,
-        )
-        self.class_weight = class_weight
-
     @atomic
     def fit(
         self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -212,7 +172,7 @@ class TemperedVBLogisticRegression(LogisticPredictions, GaussianVB):
         self
             The fitted estimator.
         """
-        return self._fit(X, y, sample_weight, None, partial=False)
+        return self._fit(X, y, sample_weight, None, incremental=False)
 
     @atomic
     def partial_fit(
@@ -253,7 +213,7 @@ class TemperedVBLogisticRegression(LogisticPredictions, GaussianVB):
                     f"{self.classes_.tolist()}."
                 )
             known = self.classes_
-        return self._fit(X, y, sample_weight, known, partial=True)
+        return self._fit(X, y, sample_weight, known, incremental=True)
 
     def _fit(
         self,
@@ -261,13 +221,11 @@ class TemperedVBLogisticRegression(LogisticPredictions, GaussianVB):
         y: ArrayLike,
         sample_weight: ArrayLike | None,
         classes: Array | None,
-        partial: bool,
+        incremental: bool,
     ) -> Self:
-        X, settings, resume = self._begin(X, partial)
-        self.classes_, codes, weights = encode_classes(
-            read_labels(y), sample_weight, self.class_weight, classes
-        )
+        X, settings, resume = self._begin(X, incremental)
+        targets = self._read_targets(y, sample_weight, classes)
         n_classes = len(self.classes_)
         likelihood = Logistic() if n_classes == 2 else Softmax(n_classes)
-        self._fit_rows(X, Targets.of(codes, weights), likelihood, settings, resume)
+        self._fit_rows(X, targets, likelihood, settings, resume)
         return self

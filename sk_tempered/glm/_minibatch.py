@@ -8,19 +8,18 @@ from itertools import repeat
 import numpy as np
 
 from sk_tempered._typing import Array
+from sk_tempered._validation import make_generator
 from sk_tempered.glm._blocks import Block
 from sk_tempered.glm._families import Full
-from sk_tempered.glm._newton import (
-    Solution,
-    remaining_step,
-)
+from sk_tempered.glm._newton import Solution, remaining_step
 from sk_tempered.glm._objective import Evaluation, Point
 from sk_tempered.glm._rows import LocalRows, Targets
+from sk_tempered.glm._settings import Settings
 from sk_tempered.glm._sgd import (
+    DEFAULT_STEPS,
     STATIONARY,
     AveragedSGD,
     Gaussian,
-    StepRule,
     stationarity,
 )
 
@@ -28,18 +27,12 @@ from sk_tempered.glm._sgd import (
 _TOLERANCE = 0.1
 
 
-def solve_sgd(
-    pilot: Evaluation,
-    origin: Array,
-    rule: StepRule,
-    batch_size: int | None,
-    n_steps: int,
-    rng: np.random.Generator,
-    verbose: int,
-) -> Solution:
+def solve_sgd(pilot: Evaluation, origin: Array, settings: Settings) -> Solution:
     """Run averaged SGD at the pilot's scales, from its q or plainly from ``origin``."""
     rows, family = pilot.objective.rows, pilot.objective.family
     assert isinstance(rows, LocalRows)
+    rule, n_steps = settings.step_rule, settings.max_iter or DEFAULT_STEPS
+    rng = make_generator(settings.random_state)
     if isinstance(family, Full):
         factor = np.linalg.cholesky(pilot.covariance)
     else:
@@ -52,21 +45,20 @@ def solve_sgd(
     def batch_gradient(points: Array) -> Array:
         return _joint_gradient(pilot, *next(batches), points)
 
-    batches = _batches(rows, batch_size, rng)
+    batches = _batches(rows, settings.batch_size, rng)
     sgd = AveragedSGD(
         exact_gradient, Gaussian(mean.ravel(), factor), family, rule, n_steps, rng
     )
     final = _evaluate(pilot, sgd.to_parameters(sgd.start))
     path = [-math.inf if final is None else final.elbo]
-    for average in sgd.averages(batch_gradient, verbose):
+    for average in sgd.averages(batch_gradient, settings.verbose):
         final = _evaluate(pilot, average)
         path.append(-math.inf if final is None else final.elbo)
     ruined = sgd.step > sgd.safe_step and path[-1] < path[0] - mean.size
     if final is None or ruined:
         raise sgd.divergence()
-    if (
-        len(mean) > 1
-    ):  # the draws see the softmax itself, whose optimum isn't the bound's
+    if len(mean) > 1:
+        # The draws see the softmax itself, whose optimum isn't the bound's.
         error = stationarity(exact_gradient, average, family, rng)
         converged = error < STATIONARY
     else:

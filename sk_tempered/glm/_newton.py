@@ -50,10 +50,8 @@ def solve_newton(
     path, stalled = [current.elbo], False
     for iteration in iterations(max_iter, "ELBO ascent", verbose):
         direction = _direction(current, history)
-        if iteration == 0:
-            direction.log_scales[:] = (
-                0.0  # the scales follow the mean, which has yet to move
-            )
+        if iteration == 0:  # the scales follow the mean, which has yet to move
+            direction.log_scales[:] = 0.0
         better = _line_search(current, direction)
         if better is None:
             stalled = iteration > 0 and not history

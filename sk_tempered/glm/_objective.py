@@ -6,13 +6,12 @@ parameter, directions that the data don't reach follow the prior scale by themse
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from sk_tempered._typing import Array
-from sk_tempered.glm._blocks import Block
 from sk_tempered.glm._covariance import (
     DenseCovariance,
     DiagonalCovariance,
@@ -21,8 +20,9 @@ from sk_tempered.glm._covariance import (
 from sk_tempered.glm._families import Family
 from sk_tempered.glm._likelihoods import Likelihood, Normal
 from sk_tempered.glm._refine import ScaledCovariance, refine
-from sk_tempered.glm._rows import Rows, Targets
+from sk_tempered.glm._rows import Rows
 from sk_tempered.glm._sums import Memory, Sums
+from sk_tempered.glm._terms import Terms
 
 
 class Point(NamedTuple):
@@ -79,10 +79,13 @@ class Objective:
             precision[:, -1] = self.intercept_scale**-2.0
         return precision
 
-    def data_sums(self, mean: Array, covariance: PredictorCovariance | None) -> Sums:
+    def terms(self, mean: Array, spread: PredictorCovariance | None) -> Terms:
+        """Return the functions that ``rows`` can sum, under this q."""
+        return Terms(self.likelihood, self.family, self.alpha, mean, spread)
+
+    def data_sums(self, mean: Array, spread: PredictorCovariance | None) -> Sums:
         """Make one pass over the rows. ``None`` gives every predictor unit variance."""
-        model = self.likelihood, self.family, self.alpha
-        return self.rows.sum(partial(_block_sums, *model, mean, covariance))
+        return self.rows.sum(self.terms(mean, spread).sums)
 
     def evaluate(self, point: Point) -> "Evaluation | None":
         """Return None where q is improper or the bound overflows."""
@@ -93,33 +96,6 @@ class Objective:
                 return None
             finite = np.isfinite(evaluation.elbo + evaluation.sums.curvature.sum())
         return evaluation if finite else None
-
-
-def _block_sums(
-    likelihood: Likelihood,
-    family: Family,
-    alpha: float,
-    mean: Array,
-    covariance: PredictorCovariance | None,
-    block: Block,
-    targets: Targets,
-) -> Sums:
-    y, weight = targets.y, alpha * targets.weight
-    if covariance is None:
-        spread = np.eye(len(mean))[:, :, None] * np.ones(len(y))
-    else:
-        spread = covariance.of_predictors(block)
-    centre = block.times(mean) + targets.offset
-    if not weight.all():  # a weightless row, however wild, must not overflow
-        centre, spread = centre * (weight > 0), spread * (weight > 0)
-    with np.errstate(all="ignore"):  # also on a worker; the caller checks the sums
-        value, gradient, curvature = likelihood.expectations(y, centre, spread)
-        return Sums(
-            float(weight @ value),
-            block.transposed_times(weight * gradient),
-            family.curvature(block, weight * curvature),
-            float(weight.sum()),
-        )
 
 
 class Evaluation:
@@ -144,11 +120,10 @@ class Evaluation:
             self.sums += objective.memory.expected(family, mean, self.covariance)
         fit = self.sums.value / self.noise_variance
         if isinstance(objective.likelihood, Normal):
-            fit -= (
-                0.5 * self.sums.weight * math.log(2.0 * math.pi * self.noise_variance)
-            )
-        terms = self.prior * (mean**2 + self.variances) - 1.0 - np.log(self.prior)
-        self.elbo = float(fit - 0.5 * (terms.sum() + log_determinant))
+            log_normaliser = 0.5 * math.log(2.0 * math.pi * self.noise_variance)
+            fit -= self.sums.weight * log_normaliser
+        twice_kl = self.prior * (mean**2 + self.variances) - 1.0 - np.log(self.prior)
+        self.elbo = float(fit - 0.5 * (twice_kl.sum() + log_determinant))
 
     @property
     def spread(self) -> DenseCovariance | DiagonalCovariance:

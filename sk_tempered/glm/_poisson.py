@@ -16,8 +16,9 @@ from sk_tempered._lazy import gather
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered.glm import _poisson_lognormal
 from sk_tempered.glm._base import GaussianVB
-from sk_tempered.glm._input import count_rows, map_predictors
+from sk_tempered.glm._input import count_rows
 from sk_tempered.glm._likelihoods import Poisson
+from sk_tempered.glm._predictors import map_predictors
 from sk_tempered.glm._rows import Targets
 
 
@@ -96,7 +97,7 @@ class TemperedVBPoissonRegressor(RegressorMixin, GaussianVB):
         self
             The fitted estimator.
         """
-        return self._fit(X, y, sample_weight, exposure, partial=False)
+        return self._fit(X, y, sample_weight, exposure, incremental=False)
 
     @atomic
     def partial_fit(
@@ -125,7 +126,7 @@ class TemperedVBPoissonRegressor(RegressorMixin, GaussianVB):
         self
             The fitted estimator.
         """
-        return self._fit(X, y, sample_weight, exposure, partial=True)
+        return self._fit(X, y, sample_weight, exposure, incremental=True)
 
     def predict(
         self,
@@ -234,9 +235,9 @@ class TemperedVBPoissonRegressor(RegressorMixin, GaussianVB):
         y: ArrayLike,
         sample_weight: ArrayLike | None,
         exposure: ArrayLike | None,
-        partial: bool,
+        incremental: bool,
     ) -> Self:
-        X, settings, resume = self._begin(X, partial)
+        X, settings, resume = self._begin(X, incremental)
         y = _read_counts(y)
         weights = check_sample_weight(sample_weight, len(y))
         targets = Targets(y, weights, _log_exposure(exposure, len(y)))

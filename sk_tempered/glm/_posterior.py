@@ -41,6 +41,11 @@ class GaussianPosterior(Posterior):
             variances = np.hstack([at_origin, variances[:, :-1]])
         return self._squeeze(np.sqrt(variances))
 
+    @property
+    def has_intercept(self) -> bool:
+        """Whether the first parameter is an intercept."""
+        return self._coordinates.has_intercept
+
     def covariance(self) -> Array:
         """Return the covariance matrix, built in full whatever the family.
 
@@ -99,6 +104,18 @@ class GaussianPosterior(Posterior):
         """
         return ndtr(np.abs(self.mean) / self.std)
 
+    def entropy(self) -> float:
+        """Return the differential entropy, without building the covariance matrix.
+
+        Returns
+        -------
+        float
+            In nats. It is ``-inf`` if rounding has left the covariance singular.
+        """
+        # Undoing the centring is a shear, which leaves the determinant as it is.
+        constant = self._location.size * np.log(2.0 * np.pi * np.e)
+        return float(0.5 * (constant + self._spread.log_determinant()))
+
     def __repr__(self) -> str:
         return f"GaussianPosterior(shape={self._squeeze(self._location).shape})"
 
@@ -107,7 +124,7 @@ class GaussianPosterior(Posterior):
         return block.times(self._location), self._spread.of_predictors(block)
 
     def _uncentre(self, values: Array) -> Array:
-        if not self._coordinates.has_intercept:
+        if not self.has_intercept:
             return values.copy()
         slopes = values[..., :-1]
         intercept = values[..., -1] - slopes @ self._coordinates.centre

@@ -7,7 +7,6 @@ that valley, needs no new factorisation and no new per-row covariances.
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -18,7 +17,7 @@ from sk_tempered._typing import Array
 from sk_tempered.glm._blocks import Block
 from sk_tempered.glm._covariance import Covariance
 from sk_tempered.glm._likelihoods import Likelihood, Logistic
-from sk_tempered.glm._rows import CACHED_ENTRIES, Targets
+from sk_tempered.glm._rows import CACHED_ENTRIES
 
 if TYPE_CHECKING:
     from sk_tempered.glm._objective import Objective
@@ -70,20 +69,19 @@ def refine(
 
     def decode(z: Array) -> tuple[Array, float]:
         dilation = min(max(unit * z[-1], low, -1.0), high, 1.0)
-        return math.exp(dilation) * (
-            mean + (root @ z[:-1]).reshape(mean.shape)
-        ), dilation
+        moved = mean + (root @ z[:-1]).reshape(mean.shape)
+        return math.exp(dilation) * moved, dilation
 
     def loss(z: Array) -> tuple[float, Array]:
         at, dilation = decode(z)
         spread.factor = math.exp(2.0 * dilation)
-        model = objective.likelihood, objective.alpha
-        sums = objective.rows.sum(partial(_block_terms, *model, at, spread))
+        sums = objective.rows.sum(objective.terms(at, spread).slopes)
+        fit, trace, gradient = sums[0], sums[1], sums[2:]
         precision = np.where(shared, prior / spread.factor, prior)
         squares = precision * (at**2 + spread.factor * variances)
-        value = sums[0] - 0.5 * squares.sum() + dilation * (~shared).sum()
-        slope = sums[2:] - (precision * at).ravel()
-        by_dilation = sums[2:] @ at.ravel() - sums[1] + (1.0 - squares)[~shared].sum()
+        value = fit - 0.5 * squares.sum() + dilation * (~shared).sum()
+        slope = gradient - (precision * at).ravel()
+        by_dilation = gradient @ at.ravel() - trace + (1.0 - squares)[~shared].sum()
         by_dilation *= unit * (dilation == unit * z[-1])
         return -value, -np.append(math.exp(dilation) * slope @ root, by_dilation)
 
@@ -111,22 +109,3 @@ def _descend(loss: Callable[[Array], tuple[float, Array]], at: Array) -> Array:
             changes = np.vstack([changes, new_slope - slope])
         at, value, slope, length = at + step, new_value, new_slope, 1.0
     return at
-
-
-def _block_terms(
-    likelihood: Likelihood,
-    alpha: float,
-    mean: Array,
-    spread: ScaledCovariance,
-    block: Block,
-    targets: Targets,
-) -> Array:
-    """Return the expected log-likelihood, tr(curvature S), and then the gradient."""
-    covariance, weight = spread.of_predictors(block), alpha * targets.weight
-    value, slope, curvature = likelihood.expectations(
-        targets.y, block.times(mean), covariance
-    )
-    trace = np.einsum("jkn,jkn->n", curvature, covariance)
-    return np.append(
-        [weight @ value, weight @ trace], block.transposed_times(weight * slope)
-    )

@@ -86,8 +86,8 @@ class LocalRows:
 
     @classmethod
     def of(cls, X: Any, targets: Targets) -> "LocalRows":
-        """Take X as it is, uncentred and without an intercept."""
-        return cls(X, targets, Coordinates(np.zeros(X.shape[1]), False))
+        """Pair X, in plain coordinates, with its targets."""
+        return cls(X, targets, Coordinates.plain(X.shape[1]))
 
     def located(self, coordinates: Coordinates, n_outputs: int) -> "LocalRows":
         return LocalRows(self.X, self.targets, coordinates, n_outputs)

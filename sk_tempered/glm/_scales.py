@@ -7,6 +7,7 @@ import numpy as np
 
 from sk_tempered._typing import Array
 from sk_tempered.glm._rows import Moments
+from sk_tempered.glm._settings import Settings
 
 _DEFAULT_INTERCEPT_SCALE = 10.0
 
@@ -21,17 +22,13 @@ class Scales(NamedTuple):
     start: Array
     second_start: Array
     bounds: Array
+    intercept: float | None  # its prior sd, which is never learned
 
 
-def plan_scales(
-    prior_scale: Any,
-    noise_variance: Any,
-    columns: Moments,
-    target: Moments | None,
-    alpha: float,
-    centred: bool,
-) -> Scales:
+def plan_scales(settings: Settings, columns: Moments, target: Moments | None) -> Scales:
     """Plan from the moments. ``target`` is y's, if it is no count or label."""
+    prior_scale, noise_variance = settings.prior_scale, settings.noise_variance
+    centred = settings.fit_intercept
     unit = 1.0 if target is None else _spread_of(target, centred)
     if noise_variance == "auto":
         # Any lower, and an exact fit leaves float64 no digits for the prior.
@@ -41,14 +38,15 @@ def plan_scales(
         unit = max(unit, noise[0])
     if prior_scale == "auto":
         reach = 30.0 if target is None else 1e3
-        prior = unit * _prior_range(columns, alpha, centred, reach)
+        prior = unit * _prior_range(columns, settings.alpha, centred, reach)
     else:
         prior = np.full(4, prior_scale, dtype=float)
     low, start, second_start, high = np.log(np.column_stack([prior, noise]))
-    return Scales(start, second_start, np.array([low, high]))
+    intercept = _intercept_scale(settings.intercept_scale, target) if centred else None
+    return Scales(start, second_start, np.array([low, high]), intercept)
 
 
-def plan_intercept_scale(intercept_scale: Any, target: Moments | None) -> float:
+def _intercept_scale(intercept_scale: Any, target: Moments | None) -> float:
     """Resolve ``"auto"``: wide enough not to pull a target of any size toward zero."""
     if intercept_scale != "auto" or target is None:
         return float(intercept_scale)

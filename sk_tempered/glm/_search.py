@@ -1,4 +1,4 @@
-"""The search for the best optimum: where to start, and when to start again.
+"""The search for the best optimum: where to start, and when to stop or restart.
 
 At given scales the bound is concave. In the learned scales it need not be.
 """
@@ -6,21 +6,38 @@ At given scales the bound is concave. In the learned scales it need not be.
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from sk_tempered._typing import Array
 from sk_tempered.glm._families import Full
-from sk_tempered.glm._likelihoods import Poisson
 from sk_tempered.glm._newton import Solution, solve_newton
 from sk_tempered.glm._objective import Objective, Point
 from sk_tempered.glm._rows import Targets
 from sk_tempered.glm._scales import Scales
+from sk_tempered.glm._settings import Settings
 
 Climb: TypeAlias = Callable[[Objective, Point], Solution]
 
+_DEFAULT_NEWTON_STEPS = 2000
 _GOLDEN = (math.sqrt(5.0) - 1.0) / 2.0
+
+
+def climber(settings: Settings, objective: Objective, width: int) -> Climb:
+    """Set up the deterministic solver, which for ``"sgd"`` only finds a start."""
+    if settings.solver == "sgd":
+        learns_scales = (objective.bounds[0] < objective.bounds[1]).any()
+        tol = 1e-2 if learns_scales else 2.0
+        return partial(solve_newton, max_iter=_DEFAULT_NEWTON_STEPS, tol=tol)
+    # The tolerance is per coefficient. It widens with the pairs of classes, because
+    # the last steps of a softmax fit are slow and hardly move its predictions.
+    n_outputs = objective.likelihood.n_outputs
+    n_pairs = min(max(n_outputs * (n_outputs - 1) // 2, 1), 50)
+    tol = settings.tol * (n_outputs * width) ** 0.5 * n_pairs
+    max_iter = settings.max_iter or _DEFAULT_NEWTON_STEPS
+    return partial(solve_newton, max_iter=max_iter, tol=tol, verbose=settings.verbose)
 
 
 def start_at(objective: Objective, mean: Array, log_scales: Array) -> Point:
@@ -81,8 +98,9 @@ def search(
 
 
 def _is_lost(objective: Objective, warm: Point, origin: Array) -> bool:
-    """Tell whether new rows blow up the rates of an old Poisson fit."""
-    if not isinstance(objective.likelihood, Poisson):
+    """Tell whether the old mean fits the new rows ten times worse than no slopes do."""
+    if not objective.likelihood.explosive:
         return False
-    old, plain = (objective.data_sums(mean, None).value for mean in (warm.mean, origin))
+    terms = (objective.terms(mean, None) for mean in (warm.mean, origin))
+    old, plain = (objective.rows.sum(each.value) for each in terms)
     return not (np.isfinite(old) and old > 10 * plain)

@@ -29,11 +29,11 @@ class Gaussian(NamedTuple):
     mean: Array
     factor: Array
 
-    def spread(self, noise: Array) -> Array:
+    def colour(self, noise: Array) -> Array:
         """Return ``C noise``, for one vector or for each row."""
         return noise @ self.factor.T if self.factor.ndim == 2 else noise * self.factor
 
-    def pull_back(self, gradient: Array) -> Array:
+    def whiten(self, gradient: Array) -> Array:
         """Return ``C' gradient``, for one vector or for each row."""
         return (
             gradient @ self.factor if self.factor.ndim == 2 else gradient * self.factor
@@ -41,7 +41,7 @@ class Gaussian(NamedTuple):
 
     def covariance(self) -> Array:
         """Return ``C C'``, or its diagonal."""
-        return self.spread(self.factor)
+        return self.colour(self.factor)
 
 
 class StepRule(NamedTuple):
@@ -116,7 +116,7 @@ class AveragedSGD:
     def to_parameters(self, q: Gaussian) -> Gaussian:
         """Leave the working coordinates."""
         frame = self.frame
-        return Gaussian(frame.mean + frame.spread(q.mean), frame.spread(q.factor.T).T)
+        return Gaussian(frame.mean + frame.colour(q.mean), frame.colour(q.factor.T).T)
 
     def divergence(self) -> ValueError:
         """Return the error for a run that blew up."""
@@ -127,14 +127,12 @@ class AveragedSGD:
 
     def _in_frame(self, gradient: Gradient) -> Gradient:
         frame = self.frame
-        return lambda points: frame.pull_back(
-            gradient(frame.mean + frame.spread(points))
-        )
+        return lambda points: frame.whiten(gradient(frame.mean + frame.colour(points)))
 
     def _step(self, gradient: Gradient, mean: Array, factor: Array) -> None:
         # A draw and its mirror image share a batch, which cancels most of the noise.
         noise = self.rng.standard_normal(len(mean))
-        offset = Gaussian(mean, factor).spread(noise)
+        offset = Gaussian(mean, factor).colour(noise)
         ahead, behind = gradient(mean + np.outer([1.0, -1.0], offset))
         # A Gaussian's tail can reach a wall, such as a Poisson rate's. Lest that fling
         # the iterate away, the automatic step moves it by at most about one sd.
@@ -158,7 +156,7 @@ def stationarity(
     noise = rng.standard_normal((200, len(q.mean)))
     with np.errstate(all="ignore"):
         ahead, behind = (
-            q.pull_back(gradient(q.mean + s * q.spread(noise))) for s in (1, -1)
+            q.whiten(gradient(q.mean + s * q.colour(noise))) for s in (1, -1)
         )
         by_factor = (0.5 * (ahead - behind) + noise) * noise
         draws = np.hstack(

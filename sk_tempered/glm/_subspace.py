@@ -99,7 +99,7 @@ class SubspaceCovariance:
     def variances(self) -> Array:
         width = self.subspace.rows.values.shape[1]
         axes = sparse.eye_array(width, format="csr")
-        blocks = Coordinates(np.zeros(width), False).blocks(axes, self.per_row)
+        blocks = Coordinates.plain(width).blocks(axes, self.per_row)
         return np.vstack(
             [self.of_predictors(block).diagonal() for _, block in blocks]
         ).T
@@ -108,6 +108,11 @@ class SubspaceCovariance:
         inner = self.inner.values
         out = self.subspace.lift_matrix(inner - self.prior_variance * _identity(inner))
         return out + self.prior_variance * _identity(out)
+
+    def log_determinant(self) -> float:
+        n_outputs, n_inside = self.inner.values.shape[:2]
+        n_outside = n_outputs * (self.subspace.rows.values.shape[1] - n_inside)
+        return n_outside * np.log(self.prior_variance) + self.inner.log_determinant()
 
     def colour(self, noise: Array) -> Array:
         flat, scale = noise.reshape(-1, noise.shape[-1]), np.sqrt(self.prior_variance)

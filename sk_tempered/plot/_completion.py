@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sk_tempered._inputs import check_same_length, read_numbers
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered.metrics import final_model
+from sk_tempered._wrappers import final_model
 from sk_tempered.plot._axes import axes_or_new
 
 

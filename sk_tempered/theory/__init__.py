@@ -1,6 +1,6 @@
 """The guarantees of tempering as tools: divergences, risk bounds and certificates."""
 
-from sk_tempered.glm._gibbs import GibbsVBClassifier
+from sk_tempered.glm import GibbsVBClassifier
 from sk_tempered.theory._bounds import (
     concentration_bound,
     expected_risk_bound,

@@ -13,22 +13,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 from scipy.special import ndtr, rel_entr
-from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
-from sklearn.pipeline import Pipeline
-from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from sk_tempered._labels import known_indices, read_labels
 from sk_tempered._lazy import refuse_dask
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered._validation import check_count, check_fraction, check_positive
-from sk_tempered._warnings import warn
-from sk_tempered.glm._gibbs import GibbsVBClassifier
-from sk_tempered.glm._input import map_predictors
+from sk_tempered._wrappers import final_model
+from sk_tempered.glm import GibbsVBClassifier
 from sk_tempered.glm._logistic import LogisticPredictions
-from sk_tempered.metrics import final_model
+from sk_tempered.glm._predictors import map_predictors
 from sk_tempered.theory._complexity import complexity
+from sk_tempered.theory._leaks import count_priors, warn_if_centred
 
 
 def risk_certificate(
@@ -87,9 +83,9 @@ def risk_certificate(
     """
     check_fraction("delta", delta)
     model, X, codes = _read("risk_certificate", estimator, X, y)
-    kl = math.log(_count_priors(estimator))
+    kl = math.log(count_priors(estimator))
     kl += complexity(model.posterior_, model.prior_scale)
-    _warn_if_centred(X)
+    warn_if_centred(X)
     if math.isinf(kl):
         return 1.0
     error = _error(model, X, codes)
@@ -191,56 +187,3 @@ def _error(model: Any, X: Any, codes: Array) -> float:
 def _chance_of_error(mean: Array, covariance: Array, codes: Array) -> Array:
     spread = np.sqrt(covariance[0, 0]) + 1e-200  # a row of zeros has none
     return ndtr((1 - 2 * codes) * mean[0] / spread)
-
-
-def _warn_if_centred(X: Any) -> None:
-    """Catch the commonest leak: independent rows don't average to zero so exactly."""
-    if not isinstance(X, np.ndarray):
-        return
-    means, sizes = X.mean(axis=0, dtype=np.float64), X.max(axis=0)
-    if sizes.any() and (abs(means) <= 1e-7 * sizes).all():
-        warn(
-            "Every column of X has a mean of zero. If a scaler was fitted on these "
-            "rows, the certificate is void: fit the scaler on other rows."
-        )
-
-
-def _count_priors(estimator: Any) -> int:
-    """Count the priors that the rows chose among, or raise if that has no limit."""
-    if isinstance(estimator, FrozenEstimator):
-        return _count_priors(estimator.estimator)
-    if isinstance(estimator, Pipeline):
-        for name, step in estimator.steps[:-1]:
-            _check_fixed_in_advance(name, step)
-        return _count_priors(estimator.steps[-1][1])
-    if not hasattr(estimator, "best_estimator_"):
-        return 1
-    if not isinstance(estimator, GridSearchCV | RandomizedSearchCV):
-        raise ValueError(
-            f"{type(estimator).__name__} may choose its candidates by the rows. Use "
-            "GridSearchCV or RandomizedSearchCV, whose candidates can be paid for."
-        )
-    candidates, best = estimator.cv_results_["params"], estimator.best_estimator_
-    is_free = all(key == _path_to_alpha(best) for keys in candidates for key in keys)
-    return (1 if is_free else len(candidates)) * _count_priors(best)
-
-
-def _path_to_alpha(estimator: Any) -> str:
-    if not isinstance(estimator, Pipeline):
-        return "alpha"
-    name, last = estimator.steps[-1]
-    return f"{name}__{_path_to_alpha(last)}"
-
-
-def _check_fixed_in_advance(name: str, step: Any) -> None:
-    if step is None or isinstance(step, str | FrozenEstimator):
-        return
-    if isinstance(step, Pipeline):
-        for inner in step.steps:
-            _check_fixed_in_advance(*inner)
-    elif not hasattr(step, "__sklearn_tags__") or get_tags(step).requires_fit:
-        raise ValueError(
-            f"The Pipeline's step {name!r} was fitted on the same rows as the "
-            "classifier, which voids the certificate. Fit it on other rows, and wrap "
-            "it in sklearn.frozen.FrozenEstimator."
-        )

@@ -8,31 +8,28 @@ grid, whose points share the failure probability by a union bound.
 
 import math
 
-import numpy as np
-
 from sk_tempered._typing import Array
-from sk_tempered.glm._covariance import Covariance, DiagonalCovariance
-from sk_tempered.glm._posterior import GaussianPosterior
-from sk_tempered.glm._subspace import SubspaceCovariance
+from sk_tempered.glm import GaussianPosterior
 
 
 def complexity(posterior: GaussianPosterior, prior_scale: float | str) -> float:
     """Return ``KL(posterior, prior)`` plus the price of choosing that prior."""
     squares = posterior.mean**2 + posterior.std**2
-    first = int(posterior._coordinates.has_intercept)
+    first = int(posterior.has_intercept)
     cross_entropy = _on_grid(squares[:first]) if first else 0.0
     if isinstance(prior_scale, str):
         cross_entropy += _on_grid(squares[first:])
     else:
         cross_entropy += _cross_entropy(squares[first:], math.log(prior_scale))
-    # Undoing the centring is a shear, which leaves the determinant as it is.
-    entropy = 0.5 * (len(squares) + _log_determinant(posterior._spread))
-    return max(cross_entropy - entropy, 0.0)
+    return max(cross_entropy - posterior.entropy(), 0.0)
 
 
 def _cross_entropy(squares: Array, log_scale: float) -> float:
-    """Return ``-E log prior``, less the constant that the entropy has as well."""
-    return len(squares) * log_scale + 0.5 * squares.sum() * math.exp(-2 * log_scale)
+    """Return ``-E log prior``."""
+    log_normaliser = log_scale + 0.5 * math.log(2 * math.pi)
+    return len(squares) * log_normaliser + 0.5 * squares.sum() * math.exp(
+        -2 * log_scale
+    )
 
 
 def _on_grid(squares: Array) -> float:
@@ -47,17 +44,3 @@ def _on_grid(squares: Array) -> float:
     low, high = log_scale - spacing / 2, log_scale + spacing / 2
     weight = (math.atan(high) - math.atan(low)) / math.pi
     return _cross_entropy(squares, log_scale) - math.log(weight)
-
-
-def _log_determinant(covariance: Covariance) -> float:
-    """Work from the stored form, so that a wide fit needs no d x d matrix."""
-    if isinstance(covariance, DiagonalCovariance):
-        return np.log(covariance.values).sum()
-    if isinstance(covariance, SubspaceCovariance):
-        width, inner = covariance.subspace.rows.values.shape[1], covariance.inner
-        outside = (width - inner.values.shape[1]) * math.log(covariance.prior_variance)
-        return outside + _log_determinant(inner)
-    matrix = covariance.matrix()[0, :, 0]
-    std = np.sqrt(matrix.diagonal())
-    sign, log_determinant = np.linalg.slogdet(matrix / np.outer(std, std))
-    return log_determinant + 2 * np.log(std).sum() if sign > 0 else -math.inf

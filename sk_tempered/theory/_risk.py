@@ -1,6 +1,5 @@
 """The Rényi risk of a fitted model, when the truth is known."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,11 +15,10 @@ from sk_tempered._validation import (
     check_positive,
     make_generator,
 )
+from sk_tempered._wrappers import final_model
 from sk_tempered.completion import VBMatrixCompletion
-from sk_tempered.completion._moments import cells_at
 from sk_tempered.glm import TemperedVBLinearRegression, TemperedVBPoissonRegressor
 from sk_tempered.glm._logistic import LogisticPredictions
-from sk_tempered.metrics import final_model
 from sk_tempered.theory._divergences import log_affinity
 from sk_tempered.theory._laws import (
     LARGEST_EXPONENT,
@@ -98,9 +96,8 @@ def renyi_risk(
     order = _checked_order(model, order)
     means = read_finite("true_mean", true_mean)
     truth = _true_law(model, means, true_noise_variance)
-    draw = _draw_cells if isinstance(model, VBMatrixCompletion) else _draw_predictors
-    total = 0.0
-    for predictor in draw(model, X, n_draws, make_generator(random_state)):
+    total, rng = 0.0, make_generator(random_state)
+    for predictor in model._sample_predictors(X, n_draws, rng):
         if means.shape != predictor.shape:
             raise ValueError(
                 f"true_mean must have shape {predictor.shape}, one value per row; "
@@ -150,24 +147,6 @@ def _law(model: Any, predictor: Array) -> Law:
         return Poisson(np.exp(np.minimum(predictor, LARGEST_EXPONENT)))
     # One minus a probability would lose the rarer class's tail.
     return Categorical(expit([-predictor, predictor]).T)
-
-
-def _draw_predictors(
-    model: Any, X: MatrixLike, n_draws: int, rng: np.random.Generator
-) -> Iterator[Array]:
-    X = model._read_new(X)
-    for parameters in model.posterior_.sample(n_draws, rng):
-        intercept, coef = np.split(parameters, [len(parameters) - X.shape[1]])
-        yield X @ coef + intercept.sum()
-
-
-def _draw_cells(
-    model: Any, X: MatrixLike, n_draws: int, rng: np.random.Generator
-) -> Iterator[Array]:
-    dot, matrix = cells_at(*model._locate(X)), model._model
-    for _ in range(n_draws):
-        rows, columns = (side.moments.draw(rng) for side in matrix.sides)
-        yield matrix.offset + matrix.scale * dot(rows, columns, np.ones(rows.shape[1]))
 
 
 def _log_mean_exp(values: Array) -> float:

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import expit, softmax
+from scipy.stats import multivariate_normal
 from sklearn import config_context
 from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_validate
@@ -210,3 +211,18 @@ def test_verbose_shows_a_bar(solver, capsys):
     assert not capsys.readouterr().err
     model.set_params(verbose=1).fit(*simulate("logistic"))
     assert "it/s" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("shape", [(60, 4), (6, 15)], ids=["tall", "wide"])
+@pytest.mark.parametrize("family", ["full", "diagonal", "isotropic"])
+@pytest.mark.parametrize("kind", ["linear", "softmax"])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_entropy_is_that_of_the_covariance(kind, family, shape, fit_intercept):
+    X, y = simulate(kind, *shape)
+    if kind == "softmax":
+        y[:3] = range(3)
+    model = MODELS[kind](family=family, prior_scale=0.7, fit_intercept=fit_intercept)
+    posterior = model.fit(X + 1, y).posterior_
+    expected = multivariate_normal(cov=posterior.covariance()).entropy()
+    assert posterior.entropy() == pytest.approx(expected, abs=1e-6)
+    assert posterior.has_intercept == fit_intercept
