@@ -29,7 +29,7 @@ from sk_tempered.saem import ARDLogisticSAEM, PowerDecay, run_saem
 from sk_tempered.saem._chain import Sweep
 from sk_tempered.saem._design import Design
 from sk_tempered.saem._geometry import Geometry
-from sk_tempered.saem._logistic import LogisticChain
+from sk_tempered.saem._logistic_chain import LogisticChain
 from sk_tempered.saem._relevance import RelevanceModel
 from sk_tempered.saem._sampling import SamplerSettings, sample_posterior
 

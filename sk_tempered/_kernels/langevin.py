@@ -6,7 +6,7 @@ import numpy as np
 
 from sk_tempered._kernels.elementary import exp_negative
 from sk_tempered._kernels.jit import inline, kernel
-from sk_tempered._kernels.logistic_score import Observations, add_row_products, score
+from sk_tempered._kernels.logistic_score import TiledData, add_row_products, score
 from sk_tempered._typing import Array
 
 
@@ -34,12 +34,8 @@ def _add_prior(
     state: Array, precision: Array, metric: Array, limit: float
 ) -> tuple[float, float]:
     """Fill a state's gradient and drift; return its log-prior and their product."""
-    position, likelihood_gradient, gradient, drift = (
-        state[0],
-        state[1],
-        state[2],
-        state[3],
-    )
+    position, likelihood_gradient = state[0], state[1]
+    gradient, drift = state[2], state[3]
     log_prior = norm = 0.0
     for j in range(len(position)):
         pull = precision[j] * position[j]
@@ -59,7 +55,7 @@ def _add_prior(
 
 @kernel
 def transitions(
-    data: Observations,
+    data: TiledData,
     precision: Array,
     metric: Array,
     step: float,

@@ -12,7 +12,7 @@ from sk_tempered._typing import Array
 COLUMN_GROUP = 4
 
 
-class Observations(NamedTuple):
+class TiledData(NamedTuple):
     """A matrix ``tiles + sparse - offset``, with labels of +1 or -1 and weights.
 
     ``tiles``, of shape (n_tiles, width, height), holds the columns ``tiled_columns`` of
@@ -83,7 +83,7 @@ def _weighted_log1p(values: Array, weights: Array) -> float:
 
 
 @kernel
-def score(data: Observations, position: Array, gradient: Array) -> float:
+def score(data: TiledData, position: Array, gradient: Array) -> float:
     """Return the log-likelihood at ``position``, and write its gradient."""
     tiles, tiled_columns, values, rows, starts, offset, signs, weights = data
     n_tiles, width, height = tiles.shape

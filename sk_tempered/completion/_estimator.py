@@ -1,7 +1,6 @@
 """Matrix completion as a scikit-learn regressor on pairs of ids."""
 
 from collections.abc import Iterator
-from numbers import Number
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -25,10 +24,10 @@ from sk_tempered._validation import (
     check_positive,
     make_generator,
 )
-from sk_tempered._warnings import warn
 from sk_tempered.completion._base import LowRankEstimator
 from sk_tempered.completion._features import Features
-from sk_tempered.completion._ids import IdIndex, read_id_pairs, read_ids
+from sk_tempered.completion._ids import IdIndex
+from sk_tempered.completion._input import read_id_pairs, read_ids, warn_of_other_type
 from sk_tempered.completion._model import Model
 from sk_tempered.completion._moments import FAMILIES
 from sk_tempered.completion._noise import CommonNoise
@@ -277,7 +276,8 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
             data = self._read_observations(X, y, sample_weight, reset=False)
         axis = self._model.newcomers(data) if side == "auto" else _SIDES.index(side)
         fixed = 1 - axis
-        _warn_of_other_type(self._model.sides[fixed].index, data.ids[fixed], fixed)
+        index = self._model.sides[fixed].index
+        warn_of_other_type(index, data.ids[fixed], _SIDES[fixed])
         with threads(self.n_jobs) as workers:
             self._store(self._model.folded(data, features, axis, workers))
         return self
@@ -471,7 +471,7 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
                 f"{unknown[:3].tolist()}. Add them with fold_in, or set "
                 'handle_unknown="prior".'
             )
-        _warn_of_other_type(index, ids, side)
+        warn_of_other_type(index, ids, _SIDES[side])
         return codes
 
     def _candidates(self, candidates: ArrayLike | None) -> tuple[Array, Array]:
@@ -488,18 +488,3 @@ def _read_features(rows: Any, columns: Any) -> list[Features | None]:
         Features.read(rows, "row_features"),
         Features.read(columns, "column_features"),
     ]
-
-
-def _warn_of_other_type(index: IdIndex, ids: Array, side: int) -> None:
-    """Warn if every id is unknown and of another type, as "1" is after fitting on 1."""
-    if len(ids) == 0:
-        return
-    fitted, given = index.ids[:1].tolist()[0], ids[:1].tolist()[0]
-    both_numbers = isinstance(fitted, Number) and isinstance(given, Number)
-    alike = both_numbers or isinstance(fitted, type(given))
-    if not alike and (index.find(ids) < 0).all():
-        warn(
-            f"Every id given for the {_SIDES[side]} is unknown. The model was fitted "
-            f"on ids of type {type(fitted).__name__}, such as {fitted!r}, and these "
-            f"are of type {type(given).__name__}, such as {given!r}."
-        )

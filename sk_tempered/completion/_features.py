@@ -10,7 +10,8 @@ from sklearn.utils import check_array
 
 from sk_tempered._lazy import refuse_dask
 from sk_tempered._typing import Array
-from sk_tempered.completion._ids import IdIndex, read_ids
+from sk_tempered.completion._ids import IdIndex
+from sk_tempered.completion._input import read_ids
 
 
 class Features(NamedTuple):
@@ -79,9 +80,8 @@ class FeatureEncoder:
             return table
         self._check_columns(features)
         codes, table = index.find(features.ids), np.array(table)
-        table[codes[codes >= 0]] = (
-            features.table[codes >= 0] - self.centre
-        ) / self.scale
+        known = codes >= 0
+        table[codes[known]] = (features.table[known] - self.centre) / self.scale
         return table
 
     def _check_columns(self, features: Features) -> None:

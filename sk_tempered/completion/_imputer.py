@@ -19,7 +19,7 @@ from sk_tempered._validation import check_count, check_flag, make_generator
 from sk_tempered.completion._base import LowRankEstimator
 from sk_tempered.completion._moments import FACTORS, FullMoments
 from sk_tempered.completion._noise import ColumnNoise
-from sk_tempered.completion._table import train_table
+from sk_tempered.completion._table_training import train_table
 
 
 class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
@@ -257,10 +257,8 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
             self,
             with_nan(X),
             reset=reset,
-            dtype=[
-                np.float64,
-                np.float32,
-            ],  # missing_values is compared before widening
+            # missing_values is compared before widening.
+            dtype=[np.float64, np.float32],
             ensure_all_finite="allow-nan",
         )
         if not is_missing(self.missing_values):

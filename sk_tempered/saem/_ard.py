@@ -213,14 +213,13 @@ class ARDLogisticSAEM(SampledLogisticRegression):
             random_state=rng,
             verbose=self.verbose,
         )
+        is_diagonal = self.preconditioner == "diagonal"
         exact = self._sampler_settings(
             design,
             usual_draws=250,
             kernel="mala",
             step_size=None,
-            preconditioner="diagonal"
-            if self.preconditioner == "diagonal"
-            else "curvature",
+            preconditioner="diagonal" if is_diagonal else "curvature",
         )
         sample = sample_posterior(
             design, model.precision(result.parameters), exact, rng

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sk_tempered._base import TemperedEstimator
@@ -95,7 +96,7 @@ class SampledLogisticRegression(PredictiveClassifierMixin, TemperedEstimator):
         diagnostics = {"ess": posterior.effective_sample_size, "r_hat": posterior.r_hat}
         return summarize(posterior, parameter_names(self), level, **diagnostics)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         tags.classifier_tags.multi_class = False
@@ -131,11 +132,10 @@ class SampledLogisticRegression(PredictiveClassifierMixin, TemperedEstimator):
         self, design: Design, usual_draws: int, **transitions: Any
     ) -> SamplerSettings:
         affordable = max(_MAX_STORED_NUMBERS // (self.n_chains * design.size), 50)
+        automatic = min(usual_draws, affordable)
         return SamplerSettings(
             n_chains=self.n_chains,
-            n_draws=min(usual_draws, affordable)
-            if self.n_draws == "auto"
-            else int(self.n_draws),
+            n_draws=automatic if self.n_draws == "auto" else int(self.n_draws),
             burn_in=self.burn_in,
             thin=None if self.thin == "auto" else int(self.thin),
             n_jobs=self.n_jobs,

@@ -7,16 +7,17 @@ would make, and it vanishes only at a stationary point of the marginal likelihoo
 """
 
 from collections import deque
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
 from sk_tempered._typing import Array
+from sk_tempered._warnings import warn_unconverged
+from sk_tempered.saem._named import MStep
 
-#: Shorter runs are not tested, and count as not converged.
-MIN_ITERATIONS = 50
+# Shorter runs are not tested, and count as not converged.
+_MIN_ITERATIONS = 50
 
 _N_GROUPS = 10
 _FALSE_ALARM_RATE = 1e-3
@@ -67,23 +68,23 @@ class SecondHalf:
         """Tell whether this is an iteration at which to consider stopping."""
         stride = _N_GROUPS * self.batch_size
         return self.count % stride == 0 and self.count >= max(
-            2 * stride, MIN_ITERATIONS
+            2 * stride, _MIN_ITERATIONS
         )
 
     def statistics(self) -> Array:
         """Return the average of ``s``."""
         return np.sum([batch[0] for batch in self.batches], axis=0) / sum(self.lengths)
 
-    def em_step(self, maximize: Callable[[Array], Array]) -> EMStep:
+    def em_step(self, m_step: MStep) -> EMStep:
         """Estimate EM's move by batch means."""
         statistics = self.statistics()
-        parameters = maximize(statistics)
+        parameters = m_step(statistics)
         starts = np.arange(_N_GROUPS) * len(self.batches) // _N_GROUPS
         sums = np.add.reduceat([batch[1] for batch in self.batches], starts)
         innovations = sums / np.add.reduceat(self.lengths, starts)[:, None]
         # A short way along each innovation, the M-step is linear and well defined.
         short = 1e-3
-        nudged = np.array([maximize(statistics + short * v) for v in innovations])
+        nudged = np.array([m_step(statistics + short * v) for v in innovations])
         moves = (nudged - parameters) / short
         error = moves.std(axis=0, ddof=1) / np.sqrt(_N_GROUPS)
         return EMStep(parameters, moves.mean(axis=0), error)
@@ -115,3 +116,28 @@ class Mobility:
         # For a slow autoregression, jumps / (4 variance) is the effective sample size.
         # For a random walk of any length it is about 1.5.
         return bool(np.mean(self.jumps <= 4 * (4 * variance)) > 0.5)
+
+
+def confirm(window: SecondHalf, mobility: Mobility, m_step: MStep, tol: float) -> bool:
+    """Tell whether a finished run has converged, and warn if not."""
+    if window.count < _MIN_ITERATIONS:
+        warn_unconverged(
+            f"SAEM can't confirm convergence in fewer than {_MIN_ITERATIONS} "
+            f"iterations, and max_iter={window.count}. Raise max_iter."
+        )
+        return False
+    if mobility.is_sluggish():
+        warn_unconverged(
+            f"SAEM's chain has hardly mixed in max_iter={window.count} iterations. "
+            "Raise step_size, n_transitions or max_iter, or change the preconditioner."
+        )
+        return False
+    moving = window.em_step(m_step).excess(tol) > 0
+    if moving.any():
+        name = m_step.parameters.name_at(int(moving.argmax()))
+        warn_unconverged(
+            f"SAEM has not converged after max_iter={window.count} iterations: EM "
+            f"would still move {name!r} by more than tol={tol:g}. "
+            "Raise max_iter, or let the gain decay more slowly."
+        )
+    return not moving.any()

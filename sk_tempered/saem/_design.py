@@ -20,7 +20,7 @@ class Design:
 
     Attributes
     ----------
-    data : Observations
+    data : TiledData
         What the kernels read. Its rows are padded, with weight zero.
     centre : ndarray of shape (n_features,)
         What was subtracted from the user's columns.
@@ -61,9 +61,8 @@ class Design:
     def dot(self, position: Array) -> Array:
         """Return ``X @ position``."""
         coef = position.astype(self._tiles.dtype)
-        stored = (
-            coef[self.data.tiled_columns] @ self._tiles
-        ).ravel() + self._sparse @ coef
+        tiled = coef[self.data.tiled_columns] @ self._tiles
+        stored = tiled.ravel() + self._sparse @ coef
         return stored.astype(np.float64) - self.data.offset @ position
 
     def transpose_dot(self, values: Array) -> Array:

@@ -1,26 +1,21 @@
-"""Stochastic approximation EM, and the exact EM that it approximates."""
+"""Stochastic approximation EM."""
 
 from statistics import fmean
 
-import numpy as np
-
 from sk_tempered._progress import iterations
-from sk_tempered._typing import Array, RandomStateLike
+from sk_tempered._typing import RandomStateLike
 from sk_tempered._validation import (
     check_count,
     check_option,
     check_positive,
     make_generator,
 )
-from sk_tempered._warnings import warn_unconverged
 from sk_tempered.saem._chain import KERNELS, warn_if_stuck
-from sk_tempered.saem._convergence import MIN_ITERATIONS, Mobility, SecondHalf
+from sk_tempered.saem._convergence import Mobility, SecondHalf, confirm
 from sk_tempered.saem._model import LatentModel
-from sk_tempered.saem._named import Layout, Named
+from sk_tempered.saem._named import MStep
 from sk_tempered.saem._result import Recorder, SAEMResult
 from sk_tempered.saem._schedule import Schedule, gain_at, step_at
-
-_PARAMETER_SOURCE = "initial_state and maximize"
 
 
 def run_saem(
@@ -92,7 +87,7 @@ def run_saem(
     rng = make_generator(random_state)
     latent, parameters = model.initial_state(rng)
     chain = model._start_chain(latent, kernel, rng)
-    m_step = _MStep(model, parameters, model.statistics(chain.latent))
+    m_step = MStep(model.maximize, parameters, model.statistics(chain.latent))
 
     for done in range(0, burn_in, n_transitions):
         chain.sweep(
@@ -127,7 +122,7 @@ def run_saem(
     return SAEMResult(
         parameters=m_step.parameters.unflatten(m_step(window.statistics())),
         statistics=m_step.statistics.unflatten(window.statistics()),
-        converged=not stuck and _verify(window, mobility, m_step, tol),
+        converged=not stuck and confirm(window, mobility, m_step, tol),
         n_iter=k,
         n_steps=burn_in + k * n_transitions,
         acceptance_rate=rate,
@@ -135,110 +130,3 @@ def run_saem(
         latent=chain.latent,
         trace=recorder.trace(),
     )
-
-
-def run_em(
-    model: LatentModel,
-    *,
-    max_iter: int = 10_000,
-    tol: float = 1e-8,
-    random_state: RandomStateLike = None,
-    verbose: int = 0,
-) -> SAEMResult:
-    """Run plain EM on a model that has an exact E-step.
-
-    Parameters
-    ----------
-    model : LatentModel
-        A model that defines :meth:`~LatentModel.expected_statistics`.
-    max_iter : int, default=10000
-        Most iterations to make.
-    tol : float, default=1e-8
-        Stop once an iteration changes no parameter by more than this fraction.
-    random_state : int, RandomState, Generator or None, default=None
-        Passed to :meth:`~LatentModel.initial_state`.
-    verbose : int, default=0
-        1 shows a progress bar.
-
-    Returns
-    -------
-    SAEMResult
-        The estimate and its trace.
-
-    Warns
-    -----
-    ConvergenceWarning
-        If the parameters are still moving at ``max_iter``.
-    """
-    check_count("max_iter", max_iter)
-    check_positive("tol", tol, zero=True)
-    _, parameters = model.initial_state(make_generator(random_state))
-    layout = Layout(parameters, _PARAMETER_SOURCE)
-    estimate = layout.flatten(parameters)
-    recorder = Recorder(layout, max_iter)
-    for index in iterations(max_iter, "EM", verbose):
-        statistics = model.expected_statistics(layout.unflatten(estimate))
-        previous, estimate = estimate, layout.flatten(model.maximize(statistics))
-        recorder.add(index + 1, estimate)
-        # The absolute term lets a parameter settle at zero, within rounding.
-        if converged := np.allclose(
-            previous, estimate, tol, 1e-15 * abs(estimate).max()
-        ):
-            break
-    else:
-        _warn(f"EM has not converged after max_iter={max_iter} iterations.")
-    return SAEMResult(
-        parameters=layout.unflatten(estimate),
-        statistics=statistics,
-        converged=converged,
-        n_iter=index + 1,
-        n_steps=0,
-        acceptance_rate=None,
-        step_size=None,
-        latent=None,
-        trace=recorder.trace(),
-    )
-
-
-class _MStep:
-    """A model's M-step from vector to vector, with the layouts of both."""
-
-    def __init__(
-        self, model: LatentModel, parameters: Named, statistics: Named
-    ) -> None:
-        self.maximize = model.maximize
-        self.parameters = Layout(parameters, _PARAMETER_SOURCE)
-        self.statistics = Layout(statistics, "statistics")
-
-    def __call__(self, statistics: Array) -> Array:
-        named = self.maximize(self.statistics.unflatten(statistics))
-        return self.parameters.flatten(named)
-
-
-def _verify(window: SecondHalf, mobility: Mobility, m_step: _MStep, tol: float) -> bool:
-    """Tell whether a finished run has converged, and warn if not."""
-    if window.count < MIN_ITERATIONS:
-        _warn(
-            f"SAEM can't confirm convergence in fewer than {MIN_ITERATIONS} "
-            f"iterations, and max_iter={window.count}."
-        )
-        return False
-    if mobility.is_sluggish():
-        _warn(
-            f"SAEM's chain has hardly mixed in max_iter={window.count} iterations.",
-            "Raise step_size, n_transitions or max_iter, or change the preconditioner.",
-        )
-        return False
-    moving = window.em_step(m_step).excess(tol) > 0
-    if moving.any():
-        name = m_step.parameters.name_at(int(moving.argmax()))
-        _warn(
-            f"SAEM has not converged after max_iter={window.count} iterations: EM "
-            f"would still move {name!r} by more than tol={tol:g}.",
-            "Raise max_iter, or let the gain decay more slowly.",
-        )
-    return not moving.any()
-
-
-def _warn(problem: str, remedy: str = "Raise max_iter.") -> None:
-    warn_unconverged(f"{problem} {remedy}")

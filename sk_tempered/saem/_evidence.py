@@ -5,8 +5,8 @@ from scipy.optimize import brentq
 from scipy.special import expit, log_expit, logsumexp
 
 from sk_tempered._typing import Array
+from sk_tempered.saem._density import log_density, log_prior_constant
 from sk_tempered.saem._diagnostics import effective_sample_size
-from sk_tempered.saem._geometry import log_density, log_prior_constant
 from sk_tempered.saem._sampling import Sample
 
 

@@ -1,6 +1,7 @@
-"""Preconditioners for a logistic posterior, and its mode."""
+"""Preconditioners for a logistic posterior."""
 
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
@@ -41,6 +42,13 @@ class Geometry:
             self.diagonal = _diagonal(design, curvature, precision, kind)
             self.root = np.sqrt(self.diagonal)
             self.metric = frozen(self.diagonal[None])
+
+    @classmethod
+    def at(
+        cls, design: Design, position: Array, precision: Array, kind: str | None
+    ) -> Self:
+        """Return the geometry for the curvature at one position."""
+        return cls(design, design.curvature(position[None]), precision, kind)
 
     def colour(self, vectors: Array) -> Array:
         """Multiply rows by ``R``, which gives white noise the covariance ``D``."""
@@ -89,48 +97,3 @@ def _diagonal(
         features = slice(design.n_intercepts, None)
         diagonal[features] = 1 / (precision[features] + 0.01)
     return diagonal
-
-
-def log_density(
-    design: Design, precision: Array, position: Array
-) -> tuple[float, Array]:
-    """Return the log-posterior without the prior's constant, and its gradient."""
-    value, gradient = design.log_likelihood(position)
-    pull = precision * position
-    return value - pull @ position / 2, gradient - pull
-
-
-def log_prior_constant(precision: Array) -> float:
-    """Return what :func:`log_density` lacks to be the log-joint."""
-    return np.log(precision / (2 * np.pi)).sum() / 2
-
-
-def find_mode(design: Design, precision: Array, kind: str | None) -> Array:
-    """Climb by damped Newton steps to near the mode: a place for chains to start."""
-    kind = "curvature" if kind == "curvature" else "diagonal"
-    position = np.zeros(design.size)
-    value, gradient = log_density(design, precision, position)
-    for _ in range(50):
-        geometry = Geometry(design, design.curvature(position[None]), precision, kind)
-        step = geometry.newton_step(gradient)
-        if step @ gradient < 1e-2:
-            break
-        for length in 0.5 ** np.arange(30):
-            trial = log_density(design, precision, position + length * step)
-            if trial[0] > value:
-                position, (value, gradient) = position + length * step, trial
-                break
-        else:
-            break
-    return position
-
-
-def draw_near(mode: Array, geometry: Geometry, rng: np.random.Generator) -> Array:
-    """Draw from ``N(mode, D)``, drawn in toward the mode until it is plausible."""
-    design, precision = geometry.design, geometry.precision
-    # A log-concave density is on average within its dimension of its peak.
-    floor = log_density(design, precision, mode)[0] - design.size - 3
-    offset = geometry.colour(rng.standard_normal(design.size))
-    while log_density(design, precision, mode + offset)[0] < floor:
-        offset /= 2
-    return mode + offset

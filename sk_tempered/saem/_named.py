@@ -1,7 +1,7 @@
 """Dicts of numbers and arrays, and their flat form, on which the engine computes."""
 
-from collections.abc import Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -20,6 +20,11 @@ class Layout:
         ends = np.cumsum([np.size(value) for value in example.values()]).tolist()
         self.slices = dict(zip(example, map(slice, [0, *ends], ends), strict=True))
         self.size = ends[-1]
+
+    @classmethod
+    def of_parameters(cls, example: Named) -> Self:
+        """Lay out a model's parameters."""
+        return cls(example, "initial_state and maximize")
 
     def flatten(self, named: Named) -> Array:
         """Return the entries end to end, all finite."""
@@ -56,3 +61,18 @@ class Layout:
                 f"{self.source} must give a dict of numbers or arrays; got {named!r}."
             )
         return {name: np.shape(value) for name, value in named.items()}
+
+
+class MStep:
+    """A model's M-step from vector to vector, with the layouts of both."""
+
+    def __init__(
+        self, maximize: Callable[[Named], Named], parameters: Named, statistics: Named
+    ) -> None:
+        self.maximize = maximize
+        self.parameters = Layout.of_parameters(parameters)
+        self.statistics = Layout(statistics, "statistics")
+
+    def __call__(self, statistics: Array) -> Array:
+        named = self.maximize(self.statistics.unflatten(statistics))
+        return self.parameters.flatten(named)

@@ -4,21 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from sk_tempered._kernels.langevin import Path
 from sk_tempered._typing import Array
-from sk_tempered.saem._chain import Chain, Sweep
-from sk_tempered.saem._design import Design
-from sk_tempered.saem._geometry import (
-    COVARIANCE_LIKE,
-    Geometry,
+from sk_tempered.saem._chain import Chain
+from sk_tempered.saem._density import (
     draw_near,
     find_mode,
     log_density,
     log_prior_constant,
 )
-from sk_tempered.saem._logistic import LogisticChain
+from sk_tempered.saem._design import Design
+from sk_tempered.saem._geometry import Geometry
+from sk_tempered.saem._logistic_chain import LogisticChain
 from sk_tempered.saem._model import LatentModel
 from sk_tempered.saem._named import Named
+from sk_tempered.saem._relevance_chain import RelevanceChain
 
 # Prior variances of standardised coefficients stay between these. The lower bound
 # stands for a pruned feature, and the upper one for separable classes.
@@ -50,9 +49,7 @@ class RelevanceModel(LatentModel):
         parameters = self._from_variances(min(1.0, 16 / max(self.varying.sum(), 1)))
         precision = self.precision(parameters)
         mode = find_mode(self.design, precision, self.kind)
-        geometry = Geometry(
-            self.design, self.design.curvature(mode[None]), precision, self.kind
-        )
+        geometry = Geometry.at(self.design, mode, precision, self.kind)
         return draw_near(mode, geometry, rng), parameters
 
     def log_density(self, latent: Array, parameters: Named) -> tuple[float, Array]:
@@ -89,7 +86,7 @@ class RelevanceModel(LatentModel):
         return {"precision": self.units / variances}
 
     def _start_chain(self, latent: Any, kernel: str, rng: np.random.Generator) -> Chain:
-        return _RelevanceChain(self, LogisticChain(self.design, latent, kernel, rng))
+        return RelevanceChain(self, LogisticChain(self.design, latent, kernel, rng))
 
 
 def _common_variance(squares: Array, df: float) -> float:
@@ -107,78 +104,3 @@ def _common_variance(squares: Array, df: float) -> float:
         if rise < 1e-6 * common:
             break
     return common
-
-
-class _RelevanceChain:
-    """Compiled transitions, with a preconditioner that follows the changing prior."""
-
-    def __init__(self, model: RelevanceModel, chain: LogisticChain) -> None:
-        self.model, self.chain = model, chain
-        self.natural_mean: Array | None = None  # mean over variance
-        self.recent = chain.position[None]
-        self.geometry: Geometry | None = None
-        self.n_sweeps = self.next_refit = 0
-
-    @property
-    def latent(self) -> Array:
-        return self.chain.position
-
-    def sweep(self, parameters: Named, step: float | None, count: int) -> Sweep:
-        precision = self.model.precision(parameters)
-        geometry = self._geometry_for(precision)
-        self.chain.check_stability(step, geometry)
-        length = self.chain.step_size(step, geometry)
-        path = self.chain.run(count, step, geometry, precision, tune=True)
-        self.recent = path.positions[-5:]
-        if self.model.kind in COVARIANCE_LIKE:
-            squares = self._steadied_squares(path, geometry, precision, length)
-        else:
-            squares = np.square(path.positions).mean(axis=0)
-        return Sweep(
-            {"squares": squares[self.model.design.n_intercepts :]},
-            path.log_density[-1] + log_prior_constant(precision),
-            path.acceptance.sum() / count,
-            length,
-        )
-
-    def _geometry_for(self, precision: Array) -> Geometry:
-        """Refit at ever longer intervals, and whenever the prior has moved far."""
-        old, design = self.geometry, self.model.design
-        self.n_sweeps += 1
-        if old is not None and self.n_sweeps < self.next_refit:
-            if np.abs(np.log(precision / old.precision)).max() < 1:
-                return old
-            curvature = old.curvature
-        else:
-            self.next_refit = self.n_sweeps + max(5, self.n_sweeps // 4)
-            curvature = design.curvature(self.recent)
-            if old is not None:
-                curvature = (curvature + 2 * old.curvature) / 3
-        self.geometry = Geometry(design, curvature, precision, self.model.kind)
-        return self.geometry
-
-    def _steadied_squares(
-        self, path: Path, geometry: Geometry, precision: Array, step: float
-    ) -> Array:
-        """Estimate ``E z**2`` with less noise than ``z**2``, and less bias under ULA.
-
-        By Stein's identity ``(z + m) * drift + diag(D)`` has mean zero for any fixed
-        ``m``. On a Gaussian with mean ``m`` and covariance ``D`` it cancels all the
-        noise in ``z**2``. Under ULA the same is done half a step on, where the chain
-        has a Gaussian's exact variance at any stable step size.
-        """
-        # Since D was made, each coordinate's own precision has scaled its row of the
-        # covariance, and its mean, by this (Sherman and Morrison).
-        scale = 1 / (1 + geometry.diagonal * (precision - geometry.precision))
-        variance = scale * geometry.diagonal
-        newton = (path.positions + scale * path.drifts).mean(axis=0) / variance
-        if self.natural_mean is None:
-            self.natural_mean = newton
-        mean = variance * self.natural_mean
-        self.natural_mean = 0.8 * self.natural_mean + 0.2 * newton
-
-        half = step / 2 if self.chain.kernel == "ula" else 0.0
-        ahead = path.positions + half * path.drifts
-        terms = ahead**2 + (scale - half) * (ahead + mean) * path.drifts
-        # The truth is at least `variance` (Cramer and Rao), so this cuts only noise.
-        return np.maximum(terms.mean(axis=0) + variance, variance / 2)

@@ -13,15 +13,11 @@ from sk_tempered._threads import Workers, threads
 from sk_tempered._typing import Array
 from sk_tempered._warnings import warn_unconverged
 from sk_tempered.saem._chain import warn_if_stuck
+from sk_tempered.saem._density import draw_near, find_mode, log_prior_constant
 from sk_tempered.saem._design import Design
 from sk_tempered.saem._diagnostics import split_r_hat
-from sk_tempered.saem._geometry import (
-    Geometry,
-    draw_near,
-    find_mode,
-    log_prior_constant,
-)
-from sk_tempered.saem._logistic import LogisticChain
+from sk_tempered.saem._geometry import Geometry
+from sk_tempered.saem._logistic_chain import LogisticChain
 
 _MAX_R_HAT = 1.1
 _MAX_LENGTHENING = 8
@@ -116,7 +112,7 @@ class _Chains:
         self.workers = workers
         self.n_steps = 0
         mode = find_mode(design, precision, settings.preconditioner)
-        self._fit_geometry(design.curvature(mode[None]))
+        self.geometry = Geometry.at(design, mode, precision, settings.preconditioner)
         self.chains = []
         for seed in rng.integers(2**63, size=settings.n_chains):
             stream = np.random.default_rng(seed)

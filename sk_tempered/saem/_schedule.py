@@ -1,18 +1,13 @@
-"""Gains and step sizes: fixed in advance, or tuned by the acceptance rate."""
+"""Gains and step sizes that are fixed in advance."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from sk_tempered._validation import check_count, check_positive
 
 #: A constant, or a function of the iteration, which counts from 1.
 Schedule: TypeAlias = float | Callable[[int], float]
-
-#: MALA mixes fastest at this acceptance rate (Roberts and Rosenthal, 1998).
-OPTIMAL_ACCEPTANCE = 0.574
 
 
 @dataclass(frozen=True)
@@ -68,28 +63,3 @@ def step_at(step_size: Schedule | str, iteration: int) -> float | None:
     value: Any = step_size(iteration) if callable(step_size) else step_size
     check_positive("step_size", value, also=["auto"])
     return None if value == "auto" else float(value)
-
-
-class StepTuner:
-    """A search for the steps, one or many, that give an acceptance rate.
-
-    A step that follows the chain's latest moves biases the chain, by several percent in
-    one dimension. So steps change only after batches of moves, which grow ever longer.
-    """
-
-    def __init__(self, step: Any, target: float = OPTIMAL_ACCEPTANCE) -> None:
-        self.step = step
-        self.target = target
-        self.count = 0
-        self.batch_size, self.batch_total = 0, 0.0
-
-    def update(self, acceptance: Any) -> None:
-        """Lengthen the steps whose moves are accepted too often; shorten the rest."""
-        self.count += 1
-        self.batch_size += 1
-        self.batch_total = self.batch_total + acceptance
-        if self.batch_size > self.count // 30:
-            rate = self.batch_total / self.batch_size
-            surplus = np.maximum((rate - self.target) / (1 - self.target), -2.5)
-            self.step = self.step * np.exp(0.4 * surplus)
-            self.batch_size, self.batch_total = 0, 0.0

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from sk_tempered._kernels.jit import frozen
-from sk_tempered._kernels.logistic_score import COLUMN_GROUP, Observations
+from sk_tempered._kernels.logistic_score import COLUMN_GROUP, TiledData
 from sk_tempered._threads import spans
 from sk_tempered._typing import Array, MatrixLike
 
@@ -29,7 +29,7 @@ _TILE_COLUMN_BYTES = 512
 
 def lay_out(
     X: MatrixLike, signs: Array, weights: Array, n_intercepts: int, centred: bool
-) -> tuple[Observations, MatrixLike, Array]:
+) -> tuple[TiledData, MatrixLike, Array]:
     """Return the kernels' data, its sparse part in CSR, and the columns' centres."""
     height = _TILE_COLUMN_BYTES // X.dtype.itemsize
     row_length = 1 + X.size // len(signs)  # a sparse matrix's size is what it stores
@@ -59,7 +59,7 @@ def lay_out(
         shape=(len(tiles) * height, n_intercepts + X.shape[1]),
     )
     by_column = _to_csc(by_row)
-    data = Observations(
+    data = TiledData(
         frozen(tiles, X.dtype),
         frozen(tiled_columns, np.intp),
         frozen(by_column.data, X.dtype),

@@ -7,8 +7,9 @@ from scipy import sparse
 from scipy.optimize import approx_fprime
 
 from sk_tempered.saem import _design, _storage
+from sk_tempered.saem._density import find_mode, log_density
 from sk_tempered.saem._design import Design
-from sk_tempered.saem._geometry import Geometry, find_mode, log_density
+from sk_tempered.saem._geometry import Geometry
 from tests.saem.oracles import log_likelihood
 
 N_ROWS = 300
