@@ -1,11 +1,12 @@
 """Plots in the style of scikit-learn's Display classes. They need matplotlib."""
 
-from sk_tempered.plot._completion import (
-    ComponentStrengthDisplay,
-    IntervalCalibrationDisplay,
-)
-from sk_tempered.plot._glm import AlphaCurveDisplay, CoefficientDisplay, ELBODisplay
-from sk_tempered.plot._saem import RelevanceDisplay, TraceDisplay
+from sk_tempered.plot._alpha_curve import AlphaCurveDisplay
+from sk_tempered.plot._calibration import IntervalCalibrationDisplay
+from sk_tempered.plot._coefficients import CoefficientDisplay
+from sk_tempered.plot._components import ComponentStrengthDisplay
+from sk_tempered.plot._elbo import ELBODisplay
+from sk_tempered.plot._relevance import RelevanceDisplay
+from sk_tempered.plot._trace import TraceDisplay
 
 __all__ = [
     "AlphaCurveDisplay",

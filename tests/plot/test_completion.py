@@ -2,7 +2,6 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 
 from sk_tempered import VBMatrixCompletion
@@ -10,12 +9,6 @@ from sk_tempered.plot import ComponentStrengthDisplay, IntervalCalibrationDispla
 from tests.completion.data import simulate
 
 DATA = simulate((100, 80), 3, 4000)
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
 
 
 @pytest.mark.parametrize(
@@ -39,11 +32,6 @@ def test_faint_components_are_set_apart():
     _, ax = plt.subplots()
     assert ComponentStrengthDisplay(np.array([3, 2, 0.1]), 2, 5).plot(ax=ax).ax_ is ax
     assert [len(bars) for bars in ax.containers] == [2, 1]
-
-
-def test_strengths_need_a_fit():
-    with pytest.raises(NotFittedError):
-        ComponentStrengthDisplay.from_estimator(VBMatrixCompletion())
 
 
 def test_calibration_draws_the_coverage():

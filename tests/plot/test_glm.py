@@ -18,12 +18,6 @@ from sk_tempered.plot import AlphaCurveDisplay, CoefficientDisplay, ELBODisplay
 from tests.glm.problems import simulate
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 @pytest.fixture(scope="module")
 def pipeline():
     X, y = simulate("logistic")

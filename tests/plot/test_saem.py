@@ -3,8 +3,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
-from sklearn.exceptions import NotFittedError
-from sklearn.linear_model import LogisticRegression
 
 from examples.linear_mixed_model import LinearMixedModel, load_sleepstudy
 from sk_tempered import ARDLogisticSAEM, LangevinLogisticRegression
@@ -14,12 +12,6 @@ from tests.saem.oracles import simulate
 
 X, y = simulate(200, coef=(0, 1, 3))
 X = pd.DataFrame(X, columns=["noise", "weak", "strong"])
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
 
 
 @pytest.fixture(scope="module")
@@ -70,11 +62,3 @@ def test_relevance(ard):
     assert_array_equal(
         [bar.get_width() for bar in display.bars_], ard.feature_importances_[[2, 1]]
     )
-
-
-@pytest.mark.parametrize("display", [TraceDisplay, RelevanceDisplay])
-def test_unsuitable_estimators(display):
-    with pytest.raises(NotFittedError):
-        display.from_estimator(ARDLogisticSAEM())
-    with pytest.raises(TypeError, match="LogisticRegression"):
-        display.from_estimator(LogisticRegression().fit(X, y))

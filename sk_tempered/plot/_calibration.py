@@ -1,96 +1,15 @@
-"""Plots of a low-rank model's components and of its intervals' coverage."""
+"""The plot of predictive intervals' coverage."""
 
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_is_fitted
 
 from sk_tempered._inputs import check_same_length, read_numbers
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered._wrappers import final_model
 from sk_tempered.plot._axes import axes_or_new
-
-
-class ComponentStrengthDisplay:
-    """A bar for each component of a low-rank model, which shows its rank.
-
-    Parameters
-    ----------
-    strengths : ndarray of shape (n_components,)
-        Root mean square of what each component adds.
-    rank : int
-        Number of leading components that stand clear of the noise.
-    max_rank : int
-        Number of components that were allowed.
-
-    Attributes
-    ----------
-    ax_ : matplotlib.axes.Axes
-        The axes drawn on.
-    figure_ : matplotlib.figure.Figure
-        Their figure.
-    """
-
-    def __init__(self, strengths: Array, rank: int, max_rank: int) -> None:
-        self.strengths = strengths
-        self.rank = rank
-        self.max_rank = max_rank
-
-    @classmethod
-    def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
-        """Plot a fitted model's components.
-
-        Parameters
-        ----------
-        estimator : VBMatrixCompletion
-            The fitted model.
-        ax : matplotlib.axes.Axes, default=None
-            Where to draw, by default on a new figure.
-
-        Returns
-        -------
-        ComponentStrengthDisplay
-            The display.
-        """
-        check_is_fitted(estimator)
-        display = cls(
-            estimator.component_strengths_, estimator.rank_, estimator.max_rank
-        )
-        return display.plot(ax=ax)
-
-    def plot(self, *, ax: Any = None) -> Self:
-        """Draw the bars.
-
-        Parameters
-        ----------
-        ax : matplotlib.axes.Axes, default=None
-            Where to draw, by default on a new figure.
-
-        Returns
-        -------
-        ComponentStrengthDisplay
-            The display.
-        """
-        ax = axes_or_new(ax)
-        numbers = np.arange(1, len(self.strengths) + 1)
-        groups = [
-            (numbers <= self.rank, "C0", "Clear of the noise"),
-            (numbers > self.rank, "0.75", "Faint"),
-        ]
-        for members, color, label in groups:
-            if members.any():
-                ax.bar(
-                    numbers[members], self.strengths[members], color=color, label=label
-                )
-        ax.axvline(self.max_rank + 0.5, color="0.3", linestyle=":", label="max_rank")
-        limited = ", limited by max_rank" if self.rank == self.max_rank else ""
-        ax.set(xlabel="Component", ylabel="Strength (root mean square)")
-        ax.set(title=f"Rank {self.rank}{limited}", xlim=(0.25, self.max_rank + 1))
-        ax.locator_params(axis="x", integer=True)
-        ax.legend(loc="upper right")
-        self.ax_, self.figure_ = ax, ax.figure
-        return self
+from sk_tempered.plot._models import fitted_model
 
 
 class IntervalCalibrationDisplay:
@@ -107,9 +26,9 @@ class IntervalCalibrationDisplay:
 
     Attributes
     ----------
-    ax_ : matplotlib.axes.Axes
+    ax_ : matplotlib Axes
         The axes drawn on.
-    figure_ : matplotlib.figure.Figure
+    figure_ : matplotlib Figure
         Their figure.
     """
 
@@ -140,7 +59,7 @@ class IntervalCalibrationDisplay:
             Their values.
         levels : array-like of shape (n_levels,), default=(0.1, 0.2, ..., 0.95, 0.99)
             Nominal probabilities to check.
-        ax : matplotlib.axes.Axes, default=None
+        ax : matplotlib Axes, default=None
             Where to draw, by default on a new figure.
 
         Returns
@@ -148,20 +67,21 @@ class IntervalCalibrationDisplay:
         IntervalCalibrationDisplay
             The display.
         """
-        model, X = final_model(estimator, X)
+        model = fitted_model(estimator, "predict_interval", "predicts no intervals.")
+        _, X = final_model(estimator, X)
         levels, values, coverage = np.sort(np.ravel(levels)), read_numbers(y), []
         for level in levels:
             lower, upper = model.predict_interval(X, level=level).T
             check_same_length(len(lower), len(values))
             coverage.append(np.mean((lower <= values) & (values <= upper)))
-        return cls(levels, np.array(coverage), len(values)).plot(ax=ax)
+        return cls(levels, np.array(coverage), len(values)).plot(ax)
 
-    def plot(self, *, ax: Any = None) -> Self:
+    def plot(self, ax: Any = None) -> Self:
         """Draw the curve. Below the diagonal, the intervals are too narrow.
 
         Parameters
         ----------
-        ax : matplotlib.axes.Axes, default=None
+        ax : matplotlib Axes, default=None
             Where to draw, by default on a new figure.
 
         Returns

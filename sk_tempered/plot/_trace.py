@@ -1,17 +1,15 @@
-"""Plots of SAEM's progress, of Markov chains, and of feature relevance."""
+"""The plot of SAEM's progress, or of Markov chains."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_is_fitted
 
-from sk_tempered._typing import Array
-from sk_tempered._validation import check_count
-from sk_tempered.plot._axes import axes_or_new, pyplot
+from sk_tempered.plot._axes import pyplot
+from sk_tempered.plot._models import fitted_model
 from sk_tempered.posterior import parameter_names
-from sk_tempered.saem import SAEMResult, SampledPosterior, Trace
+from sk_tempered.saem import SAEMResult, Trace
 
 _MAX_LINES = 50
 
@@ -77,7 +75,7 @@ class TraceDisplay:
         Parameters
         ----------
         estimator : ARDLogisticSAEM or LangevinLogisticRegression
-            A fitted model.
+            A fitted model, or a Pipeline or search of one.
         ax : sequence of matplotlib Axes, default=None
             One for each panel. By default a new figure is made.
 
@@ -86,13 +84,11 @@ class TraceDisplay:
         TraceDisplay
             The display, drawn.
         """
-        check_is_fitted(estimator)
-        if hasattr(estimator, "trace_"):
-            return cls._from_trace(estimator.trace_).plot(ax)
-        posterior = getattr(estimator, "posterior_", None)
-        if not isinstance(posterior, SampledPosterior):
-            raise TypeError(f"{type(estimator).__name__} has no trace and no chains.")
-        names = parameter_names(estimator)
+        complaint = "has no trace and no chains."
+        model = fitted_model(estimator, "acceptance_rate_", complaint)
+        if hasattr(model, "trace_"):
+            return cls._from_trace(model.trace_).plot(ax)
+        posterior, names = model.posterior_, parameter_names(model)
         slowest = np.argsort(posterior.effective_sample_size)[:3]
         panels = {names[j]: posterior.draws[..., j].T for j in slowest}
         panels["log-joint"] = posterior.log_joint.T
@@ -138,90 +134,4 @@ class TraceDisplay:
                 axes.set_yscale("log")
         self.ax_[-1].set_xlabel(self.xlabel)
         self.figure_ = self.ax_[0].figure
-        return self
-
-
-class RelevanceDisplay:
-    """Bars for the most relevant features, largest first.
-
-    Parameters
-    ----------
-    importances : array-like of shape (n_features,)
-        Each feature's share of the relevance.
-    names : sequence of str
-        The features' names.
-
-    Attributes
-    ----------
-    bars_ : matplotlib BarContainer
-        The bars.
-    ax_ : matplotlib Axes
-        Their axes.
-    figure_ : matplotlib Figure
-        The figure that holds them.
-    """
-
-    def __init__(self, importances: ArrayLike, names: Sequence[str]) -> None:
-        self.importances: Array = np.asarray(importances)
-        self.names = names
-
-    @classmethod
-    def from_estimator(
-        cls, estimator: Any, *, max_features: int = 20, ax: Any = None
-    ) -> Self:
-        """Plot the ``feature_importances_`` of a fitted ARD model.
-
-        Parameters
-        ----------
-        estimator : ARDLogisticSAEM
-            A fitted model.
-        max_features : int, default=20
-            Most bars to draw.
-        ax : matplotlib Axes, default=None
-            Where to draw. By default a new figure is made.
-
-        Returns
-        -------
-        RelevanceDisplay
-            The display, drawn.
-        """
-        check_is_fitted(estimator)
-        if not hasattr(estimator, "precision_"):
-            raise TypeError(
-                f"{type(estimator).__name__} learns no relevance; ARDLogisticSAEM does."
-            )
-        names = parameter_names(estimator)[-estimator.n_features_in_ :]
-        return cls(estimator.feature_importances_, names).plot(
-            ax, max_features=max_features
-        )
-
-    def plot(self, ax: Any = None, *, max_features: int = 20) -> Self:
-        """Draw the bars, with a line at the share that equal features would have.
-
-        Parameters
-        ----------
-        ax : matplotlib Axes, default=None
-            Where to draw. By default a new figure is made.
-        max_features : int, default=20
-            Most bars to draw.
-
-        Returns
-        -------
-        RelevanceDisplay
-            This display.
-        """
-        check_count("max_features", max_features)
-        shown = np.argsort(-self.importances, kind="stable")[:max_features]
-        self.ax_ = ax = axes_or_new(ax, figsize=(6.4, 1.2 + 0.22 * len(shown)))
-        self.bars_ = ax.barh(
-            -np.arange(len(shown)),
-            self.importances[shown],
-            tick_label=[self.names[j] for j in shown],
-        )
-        ax.axvline(
-            self.importances.mean(), color="0.3", linestyle=":", label="equal shares"
-        )
-        ax.set_xlabel("share of the prior variance")
-        ax.legend(loc="lower right")
-        self.figure_ = ax.figure
         return self

@@ -1,0 +1,95 @@
+"""The plot of the features' relevance."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sk_tempered._typing import Array
+from sk_tempered._validation import check_count
+from sk_tempered.plot._axes import axes_or_new
+from sk_tempered.plot._models import fitted_model
+from sk_tempered.posterior import parameter_names
+
+
+class RelevanceDisplay:
+    """Bars for the most relevant features, largest first.
+
+    Parameters
+    ----------
+    importances : array-like of shape (n_features,)
+        Each feature's share of the relevance.
+    names : sequence of str
+        The features' names.
+
+    Attributes
+    ----------
+    bars_ : matplotlib BarContainer
+        The bars.
+    ax_ : matplotlib Axes
+        Their axes.
+    figure_ : matplotlib Figure
+        The figure that holds them.
+    """
+
+    def __init__(self, importances: ArrayLike, names: Sequence[str]) -> None:
+        self.importances: Array = np.asarray(importances)
+        self.names = names
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: Any, *, max_features: int = 20, ax: Any = None
+    ) -> Self:
+        """Plot the ``feature_importances_`` of a fitted ARD model.
+
+        Parameters
+        ----------
+        estimator : ARDLogisticSAEM
+            A fitted model, or a Pipeline or search of one.
+        max_features : int, default=20
+            Most bars to draw.
+        ax : matplotlib Axes, default=None
+            Where to draw. By default a new figure is made.
+
+        Returns
+        -------
+        RelevanceDisplay
+            The display, drawn.
+        """
+        complaint = "learns no relevance; ARDLogisticSAEM does."
+        model = fitted_model(estimator, "precision_", complaint)
+        names = parameter_names(model)[-model.n_features_in_ :]
+        display = cls(model.feature_importances_, names)
+        return display.plot(ax, max_features=max_features)
+
+    def plot(self, ax: Any = None, *, max_features: int = 20) -> Self:
+        """Draw the bars, with a line at the share that equal features would have.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw. By default a new figure is made.
+        max_features : int, default=20
+            Most bars to draw.
+
+        Returns
+        -------
+        RelevanceDisplay
+            This display.
+        """
+        check_count("max_features", max_features)
+        shown = np.argsort(-self.importances, kind="stable")[:max_features]
+        self.ax_ = ax = axes_or_new(ax, figsize=(6.4, 1.2 + 0.22 * len(shown)))
+        self.bars_ = ax.barh(
+            -np.arange(len(shown)),
+            self.importances[shown],
+            tick_label=[self.names[j] for j in shown],
+        )
+        ax.axvline(
+            self.importances.mean(), color="0.3", linestyle=":", label="equal shares"
+        )
+        ax.set_xlabel("share of the prior variance")
+        ax.legend(loc="lower right")
+        self.figure_ = ax.figure
+        return self
