@@ -1,4 +1,4 @@
-"""Reading what comes one to a row: numeric targets, weights and missing values."""
+"""Checks of the user's data: numeric targets, weights, lengths and missing values."""
 
 from typing import Any
 
@@ -29,6 +29,12 @@ def check_same_length(n_rows: int, n_targets: int) -> None:
             "X and y have inconsistent numbers of samples: "
             f"X has {n_rows} rows but y has {n_targets}."
         )
+
+
+def check_no_overflow(values: Array) -> None:
+    """Refuse what was computed from finite rows, if it is no longer finite."""
+    if not np.isfinite(values).all():
+        raise ValueError("X has values so large that predictions overflow float64.")
 
 
 def check_per_row(name: str, values: ArrayLike | None, n_rows: int) -> Array:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sk_tempered._inputs import check_no_overflow
 from sk_tempered._threads import Workers, spans
 from sk_tempered._typing import Array
 from sk_tempered.completion._cells import Cells
@@ -70,15 +71,13 @@ class TableModel:
         return rng.normal(self.offset + self.scale * draws, self._in_units(self.noise))
 
     def _rows(self, table: Array, workers: Workers) -> Moments:
-        standardised = standardise(table, self.offset, self.scale, self.varying)
-        cells = Cells.collect(
-            *observed_cells(standardised, self.alpha), standardised.shape
-        )
-        cells = cells.scaled(1 / self.noise)
-        ones = np.ones((len(table), 1))
-        return half_sweep(
-            cells, self.columns, ones, self.row_prior, 1.0, workers
-        ).moments
+        with np.errstate(over="ignore", invalid="ignore"):
+            table = standardise(table, self.offset, self.scale, self.varying)
+            cells = Cells.collect(*observed_cells(table, self.alpha), table.shape)
+            cells, ones = cells.scaled(1 / self.noise), np.ones((len(table), 1))
+            update = half_sweep(cells, self.columns, ones, self.row_prior, 1.0, workers)
+        check_no_overflow(update.moments.mean)
+        return update.moments
 
 
 def standardise(table: Array, offset: Array, scale: Array, varying: Array) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sk_tempered._inputs import check_no_overflow
 from sk_tempered._lazy import is_dask
 from sk_tempered._typing import Array
 from sk_tempered.glm._input import with_rows
@@ -58,9 +59,6 @@ def _map_in_memory(
     for rows, block in posterior._coordinates.blocks(X, per_row):
         with np.errstate(over="ignore", invalid="ignore"):
             mean, covariance = posterior._predictors(block)
-        if not np.isfinite(covariance).all():
-            raise ValueError(
-                "X has values so large that their squares overflow float64."
-            )
+        check_no_overflow(covariance)
         parts.append(function(mean, covariance, *(column[rows] for column in columns)))
     return np.concatenate(parts)

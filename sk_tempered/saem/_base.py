@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sk_tempered._base import TemperedEstimator
 from sk_tempered._classifier import PredictiveClassifierMixin
-from sk_tempered._inputs import check_same_length
+from sk_tempered._inputs import check_no_overflow, check_same_length
 from sk_tempered._kernels.langevin import log_mean_sigmoid
 from sk_tempered._labels import check_binary, encode_classes, read_labels
 from sk_tempered._lazy import refuse_dask
@@ -72,7 +72,9 @@ class SampledLogisticRegression(PredictiveClassifierMixin, TemperedEstimator):
         intercept = draws[:, 0] if self.posterior_.has_intercept else 0.0
         log_proba = np.empty((2, X.shape[0]))
         for rows in spans(X.shape[0], 1 + 2**18 // len(draws)):
-            logits = np.ascontiguousarray(X[rows] @ coef + intercept)
+            with np.errstate(over="ignore", invalid="ignore"):
+                logits = np.ascontiguousarray(X[rows] @ coef + intercept)
+            check_no_overflow(logits)
             for signed, out in zip((-logits, logits), log_proba[:, rows], strict=True):
                 log_mean_sigmoid(signed, signed.max(axis=1), out)
         return log_proba.T
