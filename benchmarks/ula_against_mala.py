@@ -23,7 +23,7 @@ from sklearn.preprocessing import OneHotEncoder
 from tqdm import tqdm
 
 from benchmarks.harness import datasets, print_table
-from benchmarks.l1_baseline import l1_logistic_cv
+from benchmarks.l1_baseline import COORDINATE_DESCENT, l1_logistic_cv
 from sk_tempered import lpd_scorer
 from sk_tempered.saem import ARDLogisticSAEM, PowerDecay, run_saem
 from sk_tempered.saem._chain import Sweep
@@ -112,7 +112,9 @@ def perform(task, X, y):
         if task.method in CURVES:
             return published_fit(task, X, y, X_test, y_test)
         model = (
-            l1_logistic_cv("liblinear") if task.method == "l1" else ARDLogisticSAEM()
+            l1_logistic_cv(COORDINATE_DESCENT)
+            if task.method == "l1"
+            else ARDLogisticSAEM()
         )
         model.set_params(random_state=task.split).fit(X, y)
     return lpd_scorer(model, X_test, y_test), np.nan

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
+from scipy.optimize import minimize
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
 
 from sk_tempered import TemperedVBLogisticRegression, theory
 
@@ -24,11 +24,13 @@ def true_probability(X, interaction):
 def best_fit(interaction):
     """Return the norm of the model's best parameter, and its KL from the truth."""
     p = true_probability(POPULATION, interaction)
-    best = LogisticRegression(C=1e9, fit_intercept=False, tol=1e-8)
-    best.fit(np.r_[POPULATION, POPULATION], np.repeat([1, 0], len(p)), np.r_[p, 1 - p])
-    fitted = theory.Bernoulli(best.predict_proba(POPULATION)[:, 1])
-    misfit = theory.kl_divergence(theory.Bernoulli(p), fitted).mean()
-    return np.linalg.norm(best.coef_), misfit
+
+    def misfit(coef):
+        fitted = theory.Bernoulli(expit(POPULATION @ coef))
+        return theory.kl_divergence(theory.Bernoulli(p), fitted).mean()
+
+    best = minimize(misfit, np.zeros(2), tol=1e-7)
+    return np.linalg.norm(best.x), best.fun
 
 
 def bound(n, norm, misfit):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg, stats
-from sklearn.linear_model import LogisticRegression
+from statsmodels.discrete.discrete_model import Logit
 
 from sk_tempered.datasets import make_low_rank, make_sparse_logistic
 
@@ -23,10 +23,9 @@ def test_logistic_rows_follow_the_truth(correlation):
     assert np.count_nonzero(truth.coef) == 3
     assert truth.coef @ covariance @ truth.coef == pytest.approx(4)
 
-    fit = LogisticRegression(C=1e9).fit(X, y)
     Z, p = np.column_stack([np.ones(N), X]), truth.mean(X)
     errors = np.sqrt(np.linalg.inv(Z.T * p * (1 - p) @ Z).diagonal())
-    gaps = np.append(fit.intercept_, fit.coef_) - np.append(-1, truth.coef)
+    gaps = Logit(y, Z).fit(disp=False).params - np.append(-1, truth.coef)
     assert (abs(gaps) < 5 * errors).all()
 
 
