@@ -48,10 +48,10 @@ def lay_out(
     tiled_columns = np.concatenate([np.arange(n_intercepts), n_intercepts + tiled])
     width = -(-len(tiled_columns) // COLUMN_GROUP) * COLUMN_GROUP
     tiles = _aligned_zeros((-(-len(signs) // height), width, height), X.dtype)
-    tiles[:, :n_intercepts] = 1
     for rows in blocks:
-        block = _dense(X[rows], tiled) - centre[tiled]
-        _fill(tiles[rows.start // height :, n_intercepts:], block)
+        own = tiles[rows.start // height : -(-rows.stop // height)]
+        own[:, :n_intercepts] = 1  # in one go, the page faults would hold up Ctrl-C
+        _fill(own[:, n_intercepts:], _dense(X[rows], tiled) - centre[tiled])
 
     intercepts, padding = (n_intercepts, 0), (0, -len(signs) % height)
     by_row = sparse.csr_array(
@@ -119,8 +119,8 @@ def _dense(block: MatrixLike, columns: Array) -> Array:
 
 
 def _fill(tiles: Array, block: Array) -> None:
-    """Write rows into the first tiles."""
-    for tile, rows in zip(tiles, spans(len(block), tiles.shape[2]), strict=False):
+    """Write rows into their tiles."""
+    for tile, rows in zip(tiles, spans(len(block), tiles.shape[2]), strict=True):
         tile[: block.shape[1], : rows.stop - rows.start] = block[rows].T
 
 
