@@ -59,7 +59,7 @@ def check_per_row(name: str, values: ArrayLike | None, n_rows: int) -> Array:
 def check_sample_weight(sample_weight: ArrayLike | None, n_rows: int) -> Array:
     """Return the rows' weights, which may be the caller's own array."""
     if n_rows == 0:
-        raise ValueError("X has no rows: at least one observation is required.")
+        raise ValueError("X or y has no rows: at least one observation is required.")
     weights = check_per_row("sample_weight", sample_weight, n_rows)
     if not weights.any():
         raise ValueError("sample_weight is all zero: some weight must be non-zero.")
