@@ -4,9 +4,6 @@ A scaler fitted on the training rows would void it. The tumours are scaled on ro
 aside for that, and the digits' pixels by their known range.
 """
 
-import argparse
-from pathlib import Path
-
 import matplotlib.pyplot as plt
 import numpy as np
 from sklearn.datasets import load_breast_cancer, load_digits
@@ -41,7 +38,7 @@ def errors(X, y, n_rows, seed):
     )
 
 
-def plot(quick):
+def run(quick):
     figure, axes = plt.subplots(1, 2, sharey=True, figsize=(9, 4), layout="constrained")
     for ax, (name, X, y) in zip(axes, problems(), strict=True):
         sizes = np.linspace(0.15 * len(y), 0.8 * len(y), 2 if quick else 7, dtype=int)
@@ -54,17 +51,10 @@ def plot(quick):
         ax.set(title=name, xlabel="training rows", ylim=(0, 0.5))
     axes[0].set_ylabel("error rate")
     axes[0].legend()
-    return figure
+    return {"certificate": figure}
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="make a shorter run")
-    parser.add_argument("--output", type=Path, help="save the figure in this folder")
-    options = parser.parse_args()
-    figure = plot(options.quick)
-    if options.output:
-        options.output.mkdir(parents=True, exist_ok=True)
-        figure.savefig(options.output / "certificate.png")
-    else:
-        plt.show()
+    from _cli import main
+
+    main(run, __doc__)

@@ -3,10 +3,6 @@
 Ten measurements of breast tumours are hidden among 40 columns of random numbers.
 """
 
-import argparse
-from pathlib import Path
-
-import matplotlib.pyplot as plt
 import numpy as np
 from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import train_test_split
@@ -37,19 +33,7 @@ def run(quick):
     }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="make a shorter run")
-    parser.add_argument("--output", type=Path, help="save the figures in this folder")
-    options = parser.parse_args()
-    figures = run(options.quick)
-    if options.output is None:
-        plt.show()
-    else:
-        options.output.mkdir(parents=True, exist_ok=True)
-        for name, figure in figures.items():
-            figure.savefig(options.output / f"{name}.png")
-
-
 if __name__ == "__main__":
-    main()
+    from _cli import main
+
+    main(run, __doc__)

@@ -4,9 +4,6 @@ Matrices of different shapes and ranks fall close to one line. The theory's rate
 further logarithm and an unknown constant, so only its slope can be compared.
 """
 
-import argparse
-from pathlib import Path
-
 import matplotlib.pyplot as plt
 import numpy as np
 
@@ -30,7 +27,7 @@ def risk(n, n_rows, n_columns, rank, seed):
     return theory.renyi_risk(model.fit(X, y), cells, truth.mean(cells), n_draws=10)
 
 
-def plot(quick):
+def run(quick):
     figure, ax = plt.subplots(figsize=(6.5, 4.2), layout="constrained")
     ratios = np.geomspace(1 / 20, 1 / 320, 2 if quick else 5)
     for m, p, rank in PROBLEMS:
@@ -50,17 +47,10 @@ def plot(quick):
     ax.set_xticks(ratios, [f"1/{1 / ratio:.0f}" for ratio in ratios])
     ax.minorticks_off()
     ax.legend()
-    return figure
+    return {"risk_completion": figure}
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="make a shorter run")
-    parser.add_argument("--output", type=Path, help="save the figure in this folder")
-    options = parser.parse_args()
-    figure = plot(options.quick)
-    if options.output:
-        options.output.mkdir(parents=True, exist_ok=True)
-        figure.savefig(options.output / "risk_completion.png")
-    else:
-        plt.show()
+    from _cli import main
+
+    main(run, __doc__)

@@ -5,9 +5,6 @@ correlated. The bounds need a prior that is fixed in advance, so the fits have a
 prior scale and no intercept, whose prior would sit at the column means.
 """
 
-import argparse
-from pathlib import Path
-
 import matplotlib.pyplot as plt
 import numpy as np
 
@@ -61,7 +58,7 @@ def draw_bounds(ax, alpha, sizes):
         ax.loglog(sizes, values, "k" + style, label=label)
 
 
-def plot(quick):
+def run(quick):
     sizes = [200, 2000] if quick else [200, 500, 1000, 2000, 5000]
     figure, axes = plt.subplots(
         1, 3, sharey=True, figsize=(10, 4), layout="constrained"
@@ -78,17 +75,10 @@ def plot(quick):
         ax.minorticks_off()
     axes[0].set_ylabel("Rényi risk of order alpha")
     figure.legend(handles=axes[0].lines, loc="outside lower center", ncols=3)
-    return figure
+    return {"risk_logistic": figure}
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="make a shorter run")
-    parser.add_argument("--output", type=Path, help="save the figure in this folder")
-    options = parser.parse_args()
-    figure = plot(options.quick)
-    if options.output:
-        options.output.mkdir(parents=True, exist_ok=True)
-        figure.savefig(options.output / "risk_logistic.png")
-    else:
-        plt.show()
+    from _cli import main
+
+    main(run, __doc__)

@@ -3,9 +3,6 @@
 The true log-odds have an interaction that logistic regression cannot express.
 """
 
-import argparse
-from pathlib import Path
-
 import matplotlib.pyplot as plt
 import numpy as np
 from scipy.optimize import minimize
@@ -54,7 +51,7 @@ def risk(n, interaction, rng):
     )
 
 
-def plot(quick):
+def run(quick):
     figure, ax = plt.subplots(figsize=(6.5, 4.2), layout="constrained")
     sizes = [100, 3000] if quick else [100, 300, 1000, 3000, 10_000, 30_000]
     rng, repeats = np.random.default_rng(1), 2 if quick else 10
@@ -71,17 +68,10 @@ def plot(quick):
     ax.plot([], [], "k--", label="bounds")
     ax.set(xlabel="rows", ylabel=f"Rényi risk of order {ALPHA}")
     ax.legend()
-    return figure
+    return {"risk_misspecified": figure}
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="make a shorter run")
-    parser.add_argument("--output", type=Path, help="save the figure in this folder")
-    options = parser.parse_args()
-    figure = plot(options.quick)
-    if options.output:
-        options.output.mkdir(parents=True, exist_ok=True)
-        figure.savefig(options.output / "risk_misspecified.png")
-    else:
-        plt.show()
+    from _cli import main
+
+    main(run, __doc__)

@@ -4,9 +4,7 @@ Linear regression makes the bound's constants explicit. The bound is for the pla
 algorithm with a very cautious step; the preconditioned default does far better.
 """
 
-import argparse
 import warnings
-from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -49,7 +47,7 @@ def stopped_early(exact, X, y, n_steps, seed):
         return model.fit(X, y)
 
 
-def plot(quick):
+def run(quick):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 3)) * [1.0, 0.7, 0.5]
     y = rng.normal(X @ [1.0, -1.0, 0.5])
@@ -71,17 +69,10 @@ def plot(quick):
     ax.loglog(steps, gaps, "o-", label="plain algorithm, theoretical step")
     ax.set(xlabel="steps, T", ylabel="ELBO left to gain (nats)")
     ax.legend()
-    return figure
+    return {"sgd_gap": figure}
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="make a shorter run")
-    parser.add_argument("--output", type=Path, help="save the figure in this folder")
-    options = parser.parse_args()
-    figure = plot(options.quick)
-    if options.output:
-        options.output.mkdir(parents=True, exist_ok=True)
-        figure.savefig(options.output / "sgd_gap.png")
-    else:
-        plt.show()
+    from _cli import main
+
+    main(run, __doc__)

@@ -39,7 +39,7 @@ def test_page_runs(page):
     "script", sorted(ROOT.glob("examples/[!_]*.py")), ids=lambda script: script.stem
 )
 def test_example_runs_quickly(script, tmp_path, monkeypatch, capsys):
-    plots = "--output" in script.read_text("utf-8")
+    plots = re.search("--output|from _cli", script.read_text("utf-8"))
     options = ["--quick", "--output", str(tmp_path)] if plots else ["--quick"]
     monkeypatch.setattr(sys, "argv", [str(script), *options])
     monkeypatch.syspath_prepend(script.parent)
