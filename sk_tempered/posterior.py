@@ -159,5 +159,4 @@ def parameter_names(estimator: Any) -> list[str]:
     """Name the entries of a fitted linear model's posterior, for one output."""
     numbered = (f"x{j}" for j in range(estimator.n_features_in_))
     features = [str(name) for name in getattr(estimator, "feature_names_in_", numbered)]
-    has_intercept = estimator.posterior_.mean.shape[-1] > len(features)
-    return ["intercept", *features] if has_intercept else features
+    return ["intercept", *features] if estimator.posterior_.has_intercept else features
