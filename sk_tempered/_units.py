@@ -12,6 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from sk_tempered._columns import ChunkedColumns, Columns, Total, column_spans
 from sk_tempered._threads import Workers
@@ -23,8 +24,11 @@ _CAP_IN_MEDIANS = 10.0
 _ROUNDING = 1e-13
 
 #: A column far smaller than another may be rounding noise, as PCA leaves, or a plain
-#: one beside a timestamp in nanoseconds. Only its absolute size can tell which.
+#: one beside a timestamp in nanoseconds. Its absolute size can tell which, and so can
+#: the largest columns: components are orthogonal, and all in one unit.
 _LARGEST_NOISE = 1e-12
+_ORTHOGONAL = 1e-5  # a cosine that rounding explains, and chance hardly ever
+_SINGLE_ROUNDING = 2e-7  # in place of _ROUNDING, for components in float32
 
 
 class Units(NamedTuple):
@@ -54,7 +58,7 @@ def column_units(
 
         return np.hstack(workers.map(some, column_spans(X)))
 
-    return _without_noise(measure)
+    return _without_noise(measure, lambda function: function(X, weights))
 
 
 def chunked_column_units(
@@ -65,14 +69,15 @@ def chunked_column_units(
     ``total(function)`` adds up ``function(chunk, chunk_weights)`` over chunks of rows.
     It is called about five times for discrete columns and nine for continuous ones.
     """
-    return _without_noise(partial(_measure, ChunkedColumns(total, n_columns), centred))
+    measure = partial(_measure, ChunkedColumns(total, n_columns), centred)
+    return _without_noise(measure, total)
 
 
-def _without_noise(measure: Callable[[float], Array]) -> Units:
+def _without_noise(measure: Callable[[float], Array], total: Total) -> Units:
     """Count as constant the columns that are rounding noise beside the largest."""
     table = measure(0.0)
     _, unit, cap, rms, reach = table
-    noise = min(_ROUNDING * unit.max(initial=0.0), _LARGEST_NOISE)
+    noise = _noise_level(unit, total)
     is_noise = unit < noise
     # Noise may also stand for the zeros of a column whose other cells are real.
     has_signal = is_noise & (reach > 1e3 * noise)
@@ -80,6 +85,32 @@ def _without_noise(measure: Callable[[float], Array]) -> Units:
     if has_signal.any():
         table[:, has_signal] = measure(1e3 * noise)[:, has_signal]
     return Units(*table[:4])
+
+
+def _noise_level(unit: Array, total: Total) -> float:
+    """Return the unit below which a column is rounding noise."""
+    largest = unit.max(initial=0.0)
+    plain = min(_ROUNDING * largest, _LARGEST_NOISE)
+    if not ((plain <= unit) & (unit < _SINGLE_ROUNDING * largest)).any():
+        return plain
+    three = np.argsort(unit)[-3:]
+    three = three[unit[three] > 0]
+    sums = total(partial(_products_and_precision, three, unit[three]))
+    products, is_single = sums[:-1].reshape(len(three), -1), sums[-1] > 0
+    norms = np.sqrt(products.diagonal())
+    cosine = np.abs(np.triu(products / np.outer(norms, norms), 1)).max()
+    if not 0 < cosine < _ORTHOGONAL:  # zero is by design, as between indicators
+        return plain
+    return (_SINGLE_ROUNDING if is_single else _ROUNDING) * largest
+
+
+def _products_and_precision(
+    columns: Array, unit: Array, chunk: MatrixLike, weights: Array
+) -> Array:
+    """Return some columns' inner products, and then 1 if the chunk is in float32."""
+    values = chunk[:, columns]
+    values = (values.toarray() if sparse.issparse(values) else values) / unit
+    return np.append(values.T @ values, chunk.dtype == np.float32)
 
 
 def _measure(columns: Columns | ChunkedColumns, centred: bool, noise: float) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.decomposition import PCA
 
 from sk_tempered._columns import _STRIDE
 from sk_tempered._units import chunked_column_units, column_units
@@ -139,6 +140,20 @@ def test_rounding_noise_is_constant_but_small_units_are_not(measure):
     )
     assert varies(Z * [1e16, 1, 1e-3, 1e-9] + [1.7e18, 0, 0, 0]).all()
     assert_array_equal(varies(1e6 + Z * [1, 1, 1e-10, 1e-4]), [1, 1, 0, 1])
+
+
+@both_ways
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("size", [1e-3, 1.0, 1e9])
+def test_null_components_are_constant_in_any_unit_and_precision(measure, dtype, size):
+    rng, weights = np.random.default_rng(0), np.ones(40)
+    wide = size * rng.normal(size=(40, 4)) @ rng.normal(size=(4, 60))
+    components = PCA(10, svd_solver="full").fit_transform(wide.astype(dtype))
+    assert_array_equal(measure(components, weights).unit > 0, np.arange(10) < 4)
+    mixed = (size * rng.normal(size=(40, 4)) * [1e7, 1e6, 1e5, 1e-3]).astype(dtype)
+    disjoint = mixed * np.c_[np.eye(3)[np.arange(40) % 3], weights].astype(dtype)
+    for X in mixed, mixed - mixed.mean(axis=0), disjoint:
+        assert measure(X, weights).unit.all()
 
 
 @both_ways
