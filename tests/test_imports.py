@@ -15,7 +15,7 @@ LAYERS = {
     "": "shared | glm saem completion metrics datasets | theory | plot _arviz",
     "glm": (
         "_data _hyperparameters | _likelihoods _gaussian | _priors | _elbo "
-        "| _solvers _diagnostics | _setup | _fit | _mixed | _estimators"
+        "| _solvers _diagnostics | _setup _tempering | _fit | _mixed | _estimators"
     ),
     "saem": "_mcmc | _engine | _logistic _nonlinear",
     "completion": "_data | _solver | _base | _recommender _imputer",

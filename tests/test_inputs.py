@@ -176,3 +176,20 @@ def test_large_ids_in_a_pyarrow_table_stay_distinct(name):
     table = pa.table(frame(X).assign(a=X[:, 0].astype(int) + 2**60))
     found = fit_and_predict(model, table, y)
     assert_allclose(found, fit_and_predict(model, X, y), atol=1e-5)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("kind", "model", "setting"),
+    [
+        ("linear", Linear(prior_scale={1: "weak"}), "prior_scale"),
+        ("linear", Linear(prior_scale=pd.Series({1: 0.5})), "prior_scale"),
+        ("poisson", NegativeBinomial(exposure_column=1), "exposure_column"),
+        ("logistic", sk.TemperedVBLogisticRegressionCV(prior_scale={1: 1}), "prior_s"),
+    ],
+)
+def test_a_position_that_is_another_columns_label_warns(kind, model, setting):
+    X, y = simulate(kind, 60, 3)
+    model.fit(pd.DataFrame(np.exp(X)), y)
+    with pytest.warns(UserWarning, match=f"{setting}.* takes 1 for a .* labelled 2"):
+        model.fit(pd.DataFrame(np.exp(X), columns=[1, 2, 3]), y)

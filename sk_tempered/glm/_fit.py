@@ -1,6 +1,5 @@
 """From rows and settings to a posterior: set the problem up, solve it, map it back."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from sk_tempered.glm._data.coordinates import Coordinates
 from sk_tempered.glm._data.rows import Rows
 from sk_tempered.glm._diagnostics.far_cells import overruled_columns
 from sk_tempered.glm._diagnostics.loo import leave_one_out
+from sk_tempered.glm._diagnostics.repeats import copies_among
 from sk_tempered.glm._diagnostics.sandwich import Sandwich, sandwich
 from sk_tempered.glm._elbo.objective import Objective, kappa
 from sk_tempered.glm._elbo.quadratic import Quadratic
@@ -27,9 +27,9 @@ from sk_tempered.glm._setup import Settings, Setup, check_room, reduce_wide, set
 from sk_tempered.glm._solvers.minibatch import solve_sgd
 from sk_tempered.glm._solvers.newton import NaturalAscent, Solution
 from sk_tempered.glm._solvers.search import Start, make_solver, search
+from sk_tempered.glm._tempering import AlphaSearch
 
 _DEFAULT_NEWTON_STEPS = 2000
-_ALPHA_ROUNDS = 8
 
 
 @record("glm.fit")
@@ -41,7 +41,7 @@ class Fit:
     prior: Prior
     family: str
     posterior: GaussianPosterior
-    sites: Quadratic  # in the coordinates of `subspace`, if there is one
+    sites: Quadratic | None  # in any `subspace`; None if no fit can go on from this
     subspace: Subspace | None
     columns: Columns
     target: Moments
@@ -49,6 +49,8 @@ class Fit:
     n_clusters: int | None = None
     dispersion: float | None = None
     is_concentrated: bool = False  # whether single clusters determine some effects
+    n_rows: int = 0  # of positive weight, or 0 if that is unknown
+    n_copies: int = 0  # of those, the ones that seem to be copies of another
 
     @property
     def coordinates(self) -> Coordinates:
@@ -94,6 +96,9 @@ def fit_glm(
     final = solution.evaluation
     prior = setup.prior.at(final.prior.parameters)
     frame = _Frame(final.point.mean, final.prior, coordinates, subspace)
+    has_loo = likelihood.has_density and likelihood.n_outputs == 1
+    loo_lpd = leave_one_out(final, rows) if has_loo else None
+    counted, cluster = rows.targets.weight > 0, rows.targets.cluster
     fit = Fit(
         final.likelihood,
         prior,
@@ -103,28 +108,32 @@ def fit_glm(
         subspace,
         setup.columns,
         setup.target,
+        n_clusters=None if cluster is None else len(np.unique(cluster[counted])),
+        n_rows=int(counted.sum()),
+        n_copies=copies_among(rows, final.point.mean, loo_lpd),
     )
     if scores is not None:
         fit = replace(
             fit, dispersion=scores.dispersion, is_concentrated=scores.is_concentrated
         )
-        if earlier is not None:
-            fit = _with_earlier_findings(fit, earlier)
-        elif scores.covariance is not None:
+        if earlier is None and scores.covariance is not None:
             fit = replace(fit, robust=frame.posterior(Full(), scores.covariance))
-    if (cluster := rows.targets.cluster) is not None:
-        fit = replace(fit, n_clusters=len(np.unique(cluster[rows.targets.weight > 0])))
-    has_loo = likelihood.has_density and likelihood.n_outputs == 1
+    if earlier is not None:
+        fit = _with_earlier_findings(fit, earlier)
     overruled = (
         [] if subspace else overruled_columns(final, rows, setup.columns, coordinates)
     )
-    loo_lpd = leave_one_out(final, rows) if has_loo else None
     return Outcome(fit, solution, loo_lpd, overruled)
 
 
 def _with_earlier_findings(fit: Fit, earlier: Fit) -> Fit:
-    """Pool the batches' dispersions, and remember that rows were clustered."""
-    fit = replace(fit, n_clusters=earlier.n_clusters)
+    """Pool the batches' counts and dispersions, and remember any clusters."""
+    fit = replace(
+        fit,
+        n_clusters=earlier.n_clusters,
+        n_rows=earlier.n_rows and earlier.n_rows + fit.n_rows,
+        n_copies=earlier.n_copies + fit.n_copies,
+    )
     if fit.dispersion is None or earlier.dispersion is None:
         return fit
     share = earlier.columns.moments.weight / fit.columns.moments.weight
@@ -157,20 +166,20 @@ def _solve(
     """Solve and measure the scores, again at each alpha that they suggest if asked."""
     assert objective.rows is not None
     rows, solver = objective.rows, make_solver(objective, ascent)
-    for _ in range(_ALPHA_ROUNDS):
+    alphas = AlphaSearch()
+    while True:
         solution = search(solver, objective, Start(origin, objective.parameters), warm)
         if settings.sgd is not None:
             solution = solve_sgd(objective, solution.evaluation, origin, settings.sgd)
         final = solution.evaluation
         scores = sandwich(final, rows) if final.likelihood.has_density else None
         if scores is None or not settings.chooses_alpha:
-            break
-        ratio = scores.alpha / objective.alpha
-        if abs(math.log(ratio)) < 0.01:
-            break
-        objective = replace(objective, alpha=scores.alpha)
-        warm = Start(final.point.mean, final.point.parameters, ratio * final.point.site)
-    return solution, scores
+            return solution, scores
+        if (alpha := alphas.after(objective.alpha, scores.alpha)) is None:
+            return solution, scores
+        site = alpha / objective.alpha * final.point.site
+        objective = replace(objective, alpha=alpha)
+        warm = Start(final.point.mean, final.point.parameters, site)
 
 
 def _setup_of(fit: Fit) -> Setup:
@@ -179,6 +188,7 @@ def _setup_of(fit: Fit) -> Setup:
 
 def _sites_in(coordinates: Coordinates, fit: Fit) -> Quadratic:
     """Return an earlier fit's rows in new coordinates."""
+    assert fit.sites is not None
     sites = fit.sites if fit.subspace is None else fit.sites.lifted(fit.subspace)
     return sites.changed(FAMILIES[fit.family], fit.coordinates.change_to(coordinates))
 
@@ -202,7 +212,8 @@ def _warm_start(
     start = Start(mean, parameters.clip(*objective.bounds))
     if objective.summed or subspace or previous.subspace:
         return start
-    sums = _sites_in(coordinates, previous).sums
+    assert previous.sites is not None
+    sums = previous.sites.changed(objective.family, change).sums
     weight = objective.alpha * objective.rows.targets.weight.sum() / sums.weight
     return start._replace(site=sums.curvature * weight / kappa(previous.likelihood))
 

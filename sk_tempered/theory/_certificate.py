@@ -22,7 +22,7 @@ from sk_tempered._validation import check_count, check_fraction, check_positive
 from sk_tempered._wrappers import final_model
 from sk_tempered.glm import GibbsVBClassifier
 from sk_tempered.theory._complexity import complexity
-from sk_tempered.theory._leaks import count_priors, warn_if_centred
+from sk_tempered.theory._leaks import count_priors, warn_if_centred, warn_if_clustered
 from sk_tempered.theory._models import LOGISTIC_MODELS, read_rows
 
 
@@ -70,7 +70,8 @@ def risk_certificate(
     Warns
     -----
     UserWarning
-        If every column has a mean of zero, as after a scaler fitted on these rows.
+        If every column has a mean of zero, as after a scaler fitted on these rows, or
+        if the fit was given ``clusters``.
 
     Examples
     --------
@@ -87,6 +88,7 @@ def risk_certificate(
     kl = math.log(count_priors(estimator))
     kl += complexity(model.posterior_, model.prior_scale)
     warn_if_centred(X)
+    warn_if_clustered(model)
     if math.isinf(kl):
         return 1.0
     error = _error(model, X, codes)

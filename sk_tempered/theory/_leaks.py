@@ -1,4 +1,4 @@
-"""The ways in which the training rows can reach a certificate's prior or columns."""
+"""What voids a certificate: dependent rows, or rows that reach its prior or columns."""
 
 from typing import Any
 
@@ -10,6 +10,15 @@ from sklearn.utils import get_tags
 
 from sk_tempered._warnings import warn
 from sk_tempered._wrappers import path_to_alpha, unwrap
+
+
+def warn_if_clustered(model: Any) -> None:
+    """Catch a fit that was told that its rows depend on each other."""
+    if n_clusters := model.n_clusters_:
+        warn(
+            f"The model was fitted on {n_clusters} clusters of rows. If X has several "
+            "rows of one cluster, the certificate is void: pass one row from each."
+        )
 
 
 def warn_if_centred(X: Any) -> None:

@@ -6,6 +6,7 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import sparse, stats
+from sklearn.exceptions import ConvergenceWarning
 
 from sk_tempered import (
     GibbsVBClassifier,
@@ -13,6 +14,7 @@ from sk_tempered import (
     TemperedVBLogisticRegression,
     TemperedVBPoissonRegressor,
 )
+from sk_tempered.glm._tempering import AlphaSearch
 from tests.glm.problems import EVERY_MODEL, FAMILIES, simulate
 
 PEERS = {"logistic": sm.Logit, "linear": sm.OLS, "poisson": sm.Poisson}
@@ -247,3 +249,59 @@ def test_what_cannot_be_given_is_refused_by_name():
             fitted.summary(robust=True)
     with pytest.raises(ValueError, match="needs all the rows at once"):
         TemperedVBPoissonRegressor("auto").partial_fit(X, y)
+
+
+def says(model, words, **options):
+    return any(words in note for note in model.summary(**options).notes)
+
+
+@pytest.mark.parametrize("kind", [*PEERS, "softmax"])
+def test_copies_of_rows_are_told_from_rows_that_agree_by_chance(kind):
+    X, y = simulate(kind, 400)
+    joined = np.arange(1200) % 400
+    drawn = np.random.default_rng(0).integers(400, size=400)
+    for rows in joined, drawn:
+        count = f"{len(rows) - len(set(rows))} of the {len(rows):,} rows repeat"
+        assert says(weak(kind).fit(X[rows] * UNITS, y[rows]), count)
+    named = weak(kind).fit(X[joined], y[joined], clusters=joined)
+    assert not says(named, "repeat")
+    for coarse in X, X > 0, X.round():
+        assert not says(weak(kind).fit(coarse, y), "repeat")
+        assert not says(weak(kind).fit(coarse, y.round()), "repeat")
+
+
+def test_copies_are_seen_beside_random_effects():
+    X, y = simulate("linear", 100)
+    X, model = np.c_[np.arange(100) % 9, X], weak("linear", random_effects=[0])
+    assert not says(model.fit(X, y), "repeat")
+    assert says(model.fit(np.r_[X, X], np.r_[y, y]), "100 of the 200 rows repeat")
+
+
+def test_weights_that_multiply_the_rows_are_pointed_out():
+    (X, y), model = simulate("logistic", 200), weak("logistic")
+    weights = np.tile([0.5, 1.5], 100)
+    assert not says(model.fit(X, y, weights), "weights")
+    assert says(model.fit(X, y, 500 * weights), "200 rows count as 100,000")
+    assert says(model.partial_fit(X, y), "400 rows count as 100,200")
+    assert says(model.fit(X, y, weights / 10), "200 rows count as 20 ")
+
+
+def test_the_search_for_alpha_ends_where_plain_iteration_would_cycle():
+    def settle(suggest):
+        search, tried = AlphaSearch(), [1.0]
+        while alpha := search.after(tried[-1], suggest(tried[-1])):
+            tried.append(alpha)
+        return tried[-1]
+
+    assert settle(lambda alpha: min(0.25 / alpha, 1.0)) == pytest.approx(0.5, rel=0.01)
+    with pytest.warns(ConvergenceWarning, match="did not settle"):
+        settle(lambda alpha: 0.2 if alpha > 0.5 else 0.9)
+
+
+@pytest.mark.parametrize(("kind", "n_rows"), [("logistic", 75), ("softmax", 150)])
+def test_a_classifier_with_few_rows_for_each_parameter_says_so(kind, n_rows):
+    X, y = simulate(kind, 2 * n_rows, 9)
+    few = X[:n_rows], y[:n_rows]
+    assert says(weak(kind).fit(*few), "7.5 rows for each")
+    assert not says(weak(kind).fit(X, y), "rows for each")
+    assert not says(EVERY_MODEL[kind](prior_scale=0.1).fit(*few), "rows for each")

@@ -228,6 +228,12 @@ def test_random_effects_are_refused_by_name(rows):
             function(model, X, y)
 
 
+def test_clusters_are_noticed(rows):
+    model = TemperedVBLogisticRegression().fit(*rows, clusters=np.arange(300) // 3)
+    with pytest.warns(UserWarning, match="100 clusters"):
+        risk_certificate(model, *rows)
+
+
 def test_stateless_steps_are_accepted(rows):
     X, y = rows
     steps = FunctionTransformer(np.tanh), "passthrough", GibbsVBClassifier()

@@ -1,5 +1,6 @@
 """Reading X and what refers to its rows and columns, in memory or from Dask."""
 
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
@@ -8,12 +9,14 @@ from scipy import sparse
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
+from sk_tempered._frames import column_names
 from sk_tempered._ids import read_ids
 from sk_tempered._inputs import check_numeric_columns, check_same_length, with_nan
 from sk_tempered._lazy import gather, is_dask
 from sk_tempered._pairing import settled
 from sk_tempered._threads import Workers
 from sk_tempered._typing import Array, MatrixLike
+from sk_tempered._warnings import warn
 from sk_tempered.glm._data.blocks import canonical
 from sk_tempered.glm._data.coordinates import Coordinates
 from sk_tempered.glm._data.rows import LocalRows, Rows, Targets
@@ -78,6 +81,18 @@ def column_position(
             f"{names[:30].tolist()}."
         )
     return names.tolist().index(column)
+
+
+def warn_if_also_labels(owner: str, columns: Iterable[Any], X: MatrixLike) -> None:
+    """Warn of an integer that is one column's position and another's label."""
+    labels = column_names(X) or []
+    for j in columns:
+        if isinstance(j, Integral) and j in labels and labels[j] != j:
+            warn(
+                f"{owner} takes {j} for a position, where X has the column labelled "
+                f"{labels[j]!r}, and not for the label {j}. To go by label, name X's "
+                "columns with strings; to go by position, pass an array."
+            )
 
 
 def read_clusters(clusters: Any, weights: Array) -> Array:

@@ -16,13 +16,22 @@ from sk_tempered._validation import (
     check_positive,
 )
 from sk_tempered._warnings import warn, warn_unconverged
-from sk_tempered.glm._data.reading import read_clusters, training_rows
+from sk_tempered.glm._data.reading import (
+    read_clusters,
+    training_rows,
+    warn_if_also_labels,
+)
 from sk_tempered.glm._data.rows import Targets
 from sk_tempered.glm._estimators.model import Design, GaussianModel
 from sk_tempered.glm._fit import Fit, fit_glm
 from sk_tempered.glm._gaussian.families import FAMILIES
 from sk_tempered.glm._likelihoods.base import Likelihood
-from sk_tempered.glm._priors.choice import PriorChoice, PriorScale, read_prior_scale
+from sk_tempered.glm._priors.choice import (
+    PriorChoice,
+    PriorScale,
+    by_column,
+    read_prior_scale,
+)
 from sk_tempered.glm._setup import Settings
 from sk_tempered.glm._solvers.minibatch import SGDSettings
 from sk_tempered.glm._solvers.newton import Solution
@@ -112,6 +121,7 @@ class GaussianVB(GaussianModel):
         """Check X and the settings, and tell whether earlier batches count."""
         resume = incremental and hasattr(self, "_state")
         design, settings = self._read(X, reset=not resume), self._settings()
+        warn_if_also_labels("prior_scale", by_column(self.prior_scale) or (), X)
         if is_dask(design.X) and settings.sgd is not None:
             raise ValueError('A Dask collection needs solver="newton".')
         if incremental and settings.chooses_alpha:

@@ -19,7 +19,12 @@ from sk_tempered._lazy import gather
 from sk_tempered._pairing import paired
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
 from sk_tempered._warnings import warn
-from sk_tempered.glm._data.reading import column_position, count_rows, split_column
+from sk_tempered.glm._data.reading import (
+    column_position,
+    count_rows,
+    split_column,
+    warn_if_also_labels,
+)
 from sk_tempered.glm._data.rows import Targets
 from sk_tempered.glm._estimators.mixed import MixedVB
 from sk_tempered.glm._estimators.model import Design
@@ -288,6 +293,7 @@ class CountRegressor(RegressorMixin, MixedVB, ABC):
         design = super()._read(X, reset)
         if reset:
             self._exposure_position = self._find_exposure()
+            warn_if_also_labels("exposure_column", [self.exposure_column], X)
         if self._exposure_position is None:
             return design
         numeric = super()._coefficient_columns().tolist()

@@ -159,6 +159,8 @@ class TemperedVBLogisticRegression(LogisticPredictions, MixedVB, GaussianVBClass
         Shares of the effect on the predictor, whatever the columns' units.
     alpha_ : float
         The power in use.
+    n_clusters_ : int or None
+        Number of the ``clusters`` that ``fit`` was given.
     loo_lpd_ : ndarray of shape (n_samples,)
         Each training row's log-predictive density with that row left out, from this
         one fit; a weight above 1 counts rows, of which one is left out. Two classes

@@ -1,6 +1,6 @@
 """Logistic regression that chooses its own tempering."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -24,12 +24,17 @@ from sk_tempered._pairing import paired
 from sk_tempered._progress import iterations
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered._validation import check_positive
-from sk_tempered.glm._data.reading import column_position, read_matrix, with_rows
+from sk_tempered.glm._data.reading import (
+    column_position,
+    read_matrix,
+    warn_if_also_labels,
+    with_rows,
+)
 from sk_tempered.glm._estimators.logistic import (
     LogisticPredictions,
     TemperedVBLogisticRegression,
 )
-from sk_tempered.glm._priors.choice import PriorScale
+from sk_tempered.glm._priors.choice import PriorScale, by_column
 
 _OWN_PARAMETERS = "alphas", "cv", "n_jobs", "verbose"
 
@@ -69,7 +74,7 @@ class TemperedVBLogisticRegressionCV(LogisticPredictions):
         ``sample_weight``.
     classes_, coef_, coef_std_, intercept_, posterior_, prior_scale_, loo_lpd_
         Of the final fit, as in :class:`TemperedVBLogisticRegression`.
-    prior_std_, feature_importances_, elbo_, elbo_path_, n_iter_
+    prior_std_, feature_importances_, n_clusters_, elbo_, elbo_path_, n_iter_
         Likewise.
 
     Examples
@@ -145,14 +150,14 @@ class TemperedVBLogisticRegressionCV(LogisticPredictions):
             The fitted estimator.
         """
         alphas = self._checked_alphas()
-        X, labels = read_matrix(self, X, reset=True), read_labels(y)
-        X = with_rows(X, len(labels))
+        table, labels = X, read_labels(y)
+        X = with_rows(read_matrix(self, table, reset=True), len(labels))
         weights = check_sample_weight(sample_weight, len(labels))
         classes = encode_classes(labels, weights, self.class_weight)[0]
         shared = {
             k: v for k, v in self.get_params(False).items() if k not in _OWN_PARAMETERS
         }
-        shared["prior_scale"] = self._prior_by_position()
+        shared["prior_scale"] = self._prior_by_position(table)
         model = TemperedVBLogisticRegression(**shared)
 
         for_splitter = self._for_splitter(groups, params)
@@ -203,15 +208,14 @@ class TemperedVBLogisticRegressionCV(LogisticPredictions):
             )
         return {"groups": groups}
 
-    def _prior_by_position(self) -> Any:
+    def _prior_by_position(self, table: MatrixLike) -> Any:
         """Return ``prior_scale`` for fits that see X without its names."""
-        value: Any = self.prior_scale
-        if not (isinstance(value, Mapping) or hasattr(value, "to_dict")):
-            return value
+        if (mapping := by_column(self.prior_scale)) is None:
+            return self.prior_scale
         columns = self.n_features_in_, getattr(self, "feature_names_in_", None)
-        return {
-            column_position("prior_scale", k, *columns): v for k, v in value.items()
-        }
+        positions = [column_position("prior_scale", key, *columns) for key in mapping]
+        warn_if_also_labels("prior_scale", mapping, table)
+        return dict(zip(positions, mapping.values(), strict=True))
 
     def _checked_alphas(self) -> Array:
         if np.ndim(self.alphas) != 1 or not len(self.alphas):

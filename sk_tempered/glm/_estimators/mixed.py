@@ -14,7 +14,11 @@ from sk_tempered._lazy import refuse_dask
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
 from sk_tempered._validation import check_count, check_memory, make_generator
 from sk_tempered._warnings import warn_unconverged
-from sk_tempered.glm._data.reading import column_position, with_rows
+from sk_tempered.glm._data.reading import (
+    column_position,
+    warn_if_also_labels,
+    with_rows,
+)
 from sk_tempered.glm._data.rows import Targets
 from sk_tempered.glm._estimators.base import GaussianVB
 from sk_tempered.glm._estimators.model import Design
@@ -31,7 +35,7 @@ from sk_tempered.glm._mixed.groupings import (
 )
 from sk_tempered.glm._mixed.mode import Mode
 from sk_tempered.glm._mixed.posterior import MixedPosterior
-from sk_tempered.glm._mixed.table import as_table, split_ids, warn_if_also_a_label
+from sk_tempered.glm._mixed.table import as_table, split_ids
 from sk_tempered.glm._setup import Settings
 from sk_tempered.posterior import Summary
 
@@ -92,7 +96,7 @@ class MixedVB(GaussianVB):
 
         def locate(column: Any) -> int:
             position = column_position("random_effects", column, *columns)
-            warn_if_also_a_label(table, column)
+            warn_if_also_labels("random_effects", [column], table)
             return position
 
         return read_requests(self.random_effects, locate)

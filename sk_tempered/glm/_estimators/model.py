@@ -41,6 +41,12 @@ class GaussianModel(TemperedEstimator):
         return np.ones(self.coef_.shape) * self._state.prior.std()[: len(unit)] / unit
 
     @property
+    def n_clusters_(self) -> int | None:
+        """The number of the ``clusters`` that ``fit`` was given, or None."""
+        check_is_fitted(self)
+        return self._state.n_clusters
+
+    @property
     def feature_importances_(self) -> Array:
         """How far each column of X moves the predictor, as shares that sum to 1.
 

@@ -49,7 +49,7 @@ class TemperedVBPoissonRegressor(CountRegressor):
         Posterior mean of the intercept.
     posterior_, prior_scale_, prior_std_, feature_importances_, alpha_
         As in :class:`TemperedVBLogisticRegression`.
-    random_effects_, loo_lpd_, elbo_, elbo_path_, n_iter_
+    random_effects_, n_clusters_, loo_lpd_, elbo_, elbo_path_, n_iter_
         Likewise.
 
     Examples

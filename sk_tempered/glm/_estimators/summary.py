@@ -19,6 +19,8 @@ from sk_tempered.posterior import Summary
 _DOUBTFUL_RATIO = 1.5  # of a sandwich sd to the posterior's
 _SCARCE_SHARE = 0.05  # a prior's share above which the rows say little of an effect
 _NOTABLE_SHARE = 0.1
+_ENOUGH_ROWS = 10  # for each parameter of a classifier
+_NOTABLE_WEIGHT = 1.25  # the rows' mean weight, or one over it
 
 
 class Effects(NamedTuple):
@@ -110,11 +112,10 @@ class Table:
         columns["sign_probability"] = law.cdf(np.abs(mean) / std)
         columns["prior_share"] = prior_share
         notes = [*self._notes(fit, effects, std), *notes]
-        if fit.prior.scales is None and prior_share.max() > _NOTABLE_SHARE:
-            notes.append(
-                f"The prior shapes {effects.names[prior_share.argmax()]}, and effects "
-                "correlated with it. Centre columns before forming products or powers."
-            )
+        if not fit.n_clusters:
+            notes += _notes_on_counting(fit)
+        if fit.prior.scales is None:
+            notes += _notes_on_a_fixed_prior(fit, effects.names, prior_share)
         return Summary(
             effects.names, columns, self.level, tuple(notes), self.exponentiate
         )
@@ -150,6 +151,41 @@ class Table:
                     f"{ratios.max():.1f} times its std. Consider robust=True."
                 )
         return notes
+
+
+def _notes_on_a_fixed_prior(fit: Fit, names: list[str], shares: Array) -> list[str]:
+    """Say if the prior does much, or too little for a classifier with few rows."""
+    n_outputs, width = fit.posterior._location.shape
+    rows_each = fit.columns.moments.weight / (max(n_outputs - 1, 1) * width)
+    notes = []
+    if shares.max() > _NOTABLE_SHARE:
+        notes.append(
+            f"The prior shapes {names[shares.argmax()]}, and effects "
+            "correlated with it. Centre columns before forming products or powers."
+        )
+    is_weak = np.median(shares) < _NOTABLE_SHARE
+    if fit.likelihood.saturates and is_weak and rows_each < _ENOUGH_ROWS:
+        notes.append(
+            f"With {rows_each:.2g} rows for each parameter, effects come out too far "
+            'from zero. Keep "weak" for a few, as in prior_scale={"treated": "weak"}.'
+        )
+    return notes
+
+
+def _notes_on_counting(fit: Fit) -> list[str]:
+    """Say where the intervals count more or fewer observations than there may be."""
+    notes, total = [], fit.columns.moments.weight
+    if fit.n_rows and max(total / fit.n_rows, fit.n_rows / total) > _NOTABLE_WEIGHT:
+        notes.append(
+            f"The weights make {fit.n_rows:,} rows count as {total:,.0f} independent "
+            "ones. If they are survey weights or precisions, divide them by their mean."
+        )
+    if fit.n_copies:
+        notes.append(
+            f"{fit.n_copies:,} of the {fit.n_rows:,} rows repeat another, as after a "
+            "join or a bootstrap. If they are copies, these intervals are too narrow."
+        )
+    return notes
 
 
 def _prior_of(fit: Fit) -> GaussianPosterior:

@@ -1,6 +1,5 @@
 """From rows, groupings and settings to a posterior with random effects."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from sk_tempered._warnings import warn
 from sk_tempered.glm._data.columns import Columns, Moments
 from sk_tempered.glm._data.coordinates import Coordinates
 from sk_tempered.glm._data.rows import LocalRows, Targets
+from sk_tempered.glm._diagnostics.repeats import count_copies
 from sk_tempered.glm._fit import Fit
 from sk_tempered.glm._gaussian.covariance import DenseCovariance
 from sk_tempered.glm._gaussian.posterior import GaussianPosterior
@@ -28,9 +28,10 @@ from sk_tempered.glm._mixed.uncertainty import explore
 from sk_tempered.glm._priors.base import Prior
 from sk_tempered.glm._priors.plan import plan_intercept
 from sk_tempered.glm._setup import Settings, Setup, set_up
+from sk_tempered.glm._tempering import AlphaSearch, warn_unsettled
 
 _DEFAULT_STEPS = 200
-_MAX_ROUNDS = 8  # of choosing alpha, or of lowering the noise's floor
+_MAX_RELAXATIONS = 8
 _DOUBTFUL_SHARE = 0.1
 
 
@@ -75,7 +76,7 @@ def fit_mixed(
         posterior, likelihood = _average(evidence, mode, groupings)
     _warn_of_cycles(evidence.design, mode.point)
 
-    fixed = posterior.loadings[: coordinates.width]
+    q, fixed = mode.point.fit.q, posterior.loadings[: coordinates.width]
     covariance = DenseCovariance((fixed @ fixed.T)[None, :, None])
     location = posterior.mean[None, : coordinates.width].copy()
     fit = Fit(
@@ -83,16 +84,18 @@ def fit_mixed(
         evidence.parts(mode.point.parameters)[2],
         settings.family,
         GaussianPosterior(location, covariance, coordinates),
-        None,  # type: ignore[arg-type]  # no later fit goes on from this one
+        None,
         None,
         setup.columns,
         setup.target,
         dispersion=diagnostics.dispersion,
+        n_rows=int(np.count_nonzero(targets.weight)),
+        n_copies=count_copies(q.predictor_mean + targets.offset, targets),
     )
     overruled = []
     if setup.columns.cap is not None:
         caps = setup.columns.cap / coordinates.unit
-        overruled = overruled_columns(evidence.design, mode.point.fit.q, caps)
+        overruled = overruled_columns(evidence.design, q, caps)
     return MixedOutcome(fit, posterior, mode, alpha, diagnostics.loo_lpd, overruled)
 
 
@@ -124,23 +127,23 @@ def _solve(
 ) -> tuple[Evidence, Mode, float, Diagnostics]:
     """Find the mode, and again if it calls for another alpha or for wider bounds."""
     alpha, max_iter = settings.alpha, settings.max_iter or _DEFAULT_STEPS
-    for rounds_left in reversed(range(_MAX_ROUNDS)):
+    alphas, relaxations = AlphaSearch(), 0
+    while True:
         mode = find_mode(evidence, point, settings.tol, max_iter, settings.verbose)
         point = mode.point
         diagnostics = diagnose(evidence.conditional(point.parameters), point.fit.q)
-        ratio = min(diagnostics.alpha_ratio, 1.0 / alpha)
-        if not rounds_left:
+        if relaxations < _MAX_RELAXATIONS and (relaxed := evidence.relaxed(point)):
+            evidence, relaxations = relaxed, relaxations + 1
+            continue
+        suggested = min(alpha * diagnostics.alpha_ratio, 1.0)
+        if not (other := settings.chooses_alpha and alphas.after(alpha, suggested)):
             break
-        if relaxed := evidence.relaxed(point):
-            evidence = relaxed
-        elif settings.chooses_alpha and abs(math.log(ratio)) > 0.01:
-            targets = evidence.targets._replace(weight=ratio * evidence.targets.weight)
-            tempered = replace(evidence, targets=targets)
-            if (moved := tempered.move(point, point.parameters, 1.0)) is None:
-                break
-            evidence, point, alpha = tempered, moved, ratio * alpha
-        else:
+        weight = other / alpha * evidence.targets.weight
+        tempered = replace(evidence, targets=evidence.targets._replace(weight=weight))
+        if (moved := tempered.move(point, point.parameters, 1.0)) is None:
+            warn_unsettled(alpha, suggested)
             break
+        evidence, point, alpha = tempered, moved, other
     return evidence, mode, alpha, diagnostics
 
 

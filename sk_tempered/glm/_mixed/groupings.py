@@ -191,6 +191,12 @@ def check_levels(
                 f"The grouping {key!r} has one row per level, so its effects can't be "
                 "told from the noise. Drop it, or give a known noise_variance."
             )
+        if learns_noise and np.bincount(codes).max() <= len(grouping.effect_names):
+            warn(
+                f"No level of {key!r} has more rows than effects, so the noise can "
+                "hardly be told from them, and their sds rest on the prior. Drop a "
+                "slope, or give a known noise_variance."
+            )
         if n_levels == len(codes) and is_binary and are_single:
             warn(
                 f"The grouping {key!r} has one binary outcome per level, which says "

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from copy import copy
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -31,17 +30,6 @@ def as_table(X: MatrixLike) -> Any:
             "data: a single row is [[x, id]]."
         )
     return X
-
-
-def warn_if_also_a_label(table: Any, column: Any) -> None:
-    """Warn of an integer that is one column's position and another's label."""
-    labels = list(getattr(table, "columns", ())) if not _is_arrow(table) else []
-    if isinstance(column, Integral) and column in labels and labels[column] != column:
-        warn(
-            f"random_effects takes {column} for a position, where X has the column "
-            f"labelled {labels[column]!r}, and not for the label {column}. To go by "
-            "label, name X's columns with strings; to go by position, pass an array."
-        )
 
 
 def split_ids(

@@ -29,14 +29,18 @@ class PriorChoice(NamedTuple):
         return np.isnan(self.std) & ~self.is_weak
 
 
+def by_column(value: Any) -> Mapping[Any, Any] | None:
+    """Return ``prior_scale`` if it names columns, as a Series does by its labels."""
+    value = value.to_dict() if hasattr(value, "to_dict") else value
+    return value if isinstance(value, Mapping) else None
+
+
 def read_prior_scale(
     value: Any, n_features: int, names: Array | None, columns: Array
 ) -> PriorChoice:
     """Check ``prior_scale``, for those ``columns`` of X that have coefficients."""
-    if hasattr(value, "to_dict"):  # a Series goes by its labels
-        value = value.to_dict()
-    if isinstance(value, Mapping):
-        return _read_mapping(value, n_features, names, columns)
+    if (mapping := by_column(value)) is not None:
+        return _read_mapping(mapping, n_features, names, columns)
     if np.ndim(value) == 0:
         check_positive("prior_scale", value, also=_NAMED)
         if isinstance(value, str):

@@ -386,3 +386,12 @@ def test_known_noise_allows_one_row_per_level():
         model.random_effects_["study"].covariance, estimates.var() - 1, 0.01
     )
     assert "sd(noise)" not in model.summary().names
+
+
+@pytest.mark.filterwarnings("error")
+def test_slopes_that_fit_every_level_exactly_warn():
+    table = pd.DataFrame({"visit": [0, 1] * 60, "patient": np.arange(120) // 2})
+    with pytest.warns(UserWarning, match="No level of 'patient' has more rows"):
+        fit(table, y, random_effects={"patient": ["visit"]})
+    fit(table, y, random_effects={"patient": ["visit"]}, noise_variance=0.1)
+    fit(table, y, random_effects=["patient"])
