@@ -14,7 +14,7 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks.bench_glm import HEADER, compare
+from benchmarks.bench_glm import compare, print_comparisons
 from benchmarks.harness import print_table, race, split
 from sk_tempered import TemperedVBLogisticRegression as Ours
 from sk_tempered import lpd_scorer
@@ -51,7 +51,7 @@ def times():
         compare("30 classes", full, LogisticRegressionCV(), thirty, 1),
         compare("200 classes, diagonal", diagonal, LogisticRegression(), wide, 1),
     ]
-    print_table("Softmax fits", HEADER, rows)
+    print_comparisons("Softmax fits", rows)
     rows = [
         prediction("30 classes, full", full, thirty[1]),
         prediction("200 classes, diagonal", diagonal, wide[1]),

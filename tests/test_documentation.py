@@ -1,7 +1,10 @@
-"""The code in the README, the docs and the examples runs."""
+"""The code in the README, the docs and the examples runs, and the benchmarks import."""
 
+import ast
+import pkgutil
 import re
 import runpy
+import symtable
 import sys
 from pathlib import Path
 
@@ -54,3 +57,19 @@ def test_the_reference_lists_every_public_name():
     listed = set(re.findall(r"\w+", (ROOT / "docs" / "api.rst").read_text("utf-8")))
     for module in sk_tempered, datasets, plot, saem, theory:
         assert set(module.__all__) - listed <= {"__version__"}
+
+
+@pytest.mark.parametrize(
+    "script", sorted(ROOT.glob("benchmarks/*.py")), ids=lambda script: script.stem
+)
+def test_benchmarks_import_names_that_exist(script):
+    """They need peers that the tests lack, so they are read and not run."""
+    for node in ast.walk(ast.parse(script.read_bytes())):
+        module = node.module if isinstance(node, ast.ImportFrom) else ""
+        if module.startswith("sk_tempered"):
+            for alias in node.names:
+                pkgutil.resolve_name(f"{module}.{alias.name}")
+        elif module.startswith("benchmarks."):
+            source = (ROOT / f"{module.replace('.', '/')}.py").read_text("utf-8")
+            defined = symtable.symtable(source, module, "exec").get_identifiers()
+            assert {alias.name for alias in node.names} <= set(defined)
