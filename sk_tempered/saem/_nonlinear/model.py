@@ -58,7 +58,7 @@ class MixedModel(LatentModel):
 
     def local_statistics(self, latent: Array, parameters: Named) -> Named:
         curves, jacobian = self.jacobian(self.unpack(parameters), latent)
-        scores = estimate_scores(self.information, latent, curves, jacobian)
+        scores = estimate_scores(self.information, latent, curves, jacobian).total()
         # What shapes the step forgets ever more slowly, or it would bias the scores.
         self.n_updates += 1
         weight = 4 / (4 + self.n_updates)

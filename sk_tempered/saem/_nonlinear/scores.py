@@ -7,7 +7,7 @@ identity, ``E[d h(u)] = -E[h'(u)]``, if the function ``h`` is fixed before the d
 it is made from the other chains' draws, and never from the chain's own.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,35 +16,39 @@ from sk_tempered.saem._nonlinear.information import Information
 
 
 class Scores(NamedTuple):
-    """Gradients of the log marginal likelihood."""
+    """Gradients of the log marginal likelihood, by subject or in all."""
 
     coefficients: Array
     factor: Array  # in every entry, free or not
     noise: Array  # in each term's variance
     covariance: Array  # in L L'. Exact for a linear curve only, but defined at L = 0
 
+    def total(self) -> Self:
+        """Add up the subjects, which lie along the first axis."""
+        return type(self)(*(part.sum(axis=0) for part in self))
+
 
 def estimate_scores(
     information: Information, u: Array, curves: Array, jacobian: Array
 ) -> Scores:
-    """Estimate the scores from two or more chains' draws, of shape (c, n, q)."""
+    """Estimate each subject's scores from draws of shape (c, n, q), with c > 1."""
     problem, population = information.problem, information.population
-    random, n_chains = problem.structure.random, len(u)
+    random = problem.structure.random
     slope = problem.log_likelihood_slope(population, curves)
     g = np.moveaxis(problem.subjects.sum(slope * jacobian), 0, -1)
     d = g @ information.loadings - u
     to_mode = _apply(information.conditional, d)
     g_at_mode = g - _apply(information.gain, d)
 
-    own = g_at_mode[..., random].reshape(-1, len(random)).T
-    others = _mean_of_others(g_at_mode[..., random]).reshape(-1, len(random)).T
-    factor = own @ u.reshape(own.T.shape) + others @ to_mode.reshape(own.T.shape)
-    marginal = information.marginal.sum(axis=0)[random[:, None], random]
+    own = g_at_mode[..., random]
+    others = _mean_of_others(own)
+    factor = _mean_outer(own, u) + _mean_outer(others, to_mode)
+    marginal = information.marginal[:, random[:, None], random]
     return Scores(
-        g_at_mode.sum(axis=(0, 1)) / n_chains,
-        factor / n_chains - information.gain.sum(axis=0)[random],
+        g_at_mode.mean(axis=0),
+        factor - information.gain[:, random],
         _noise_scores(information, u, to_mode, curves, jacobian[random]),
-        (own @ others.T / n_chains - marginal) / 2,
+        (_mean_outer(own, others) - marginal) / 2,
     )
 
 
@@ -59,22 +63,27 @@ def _noise_scores(
     basis = problem.structure.noise_basis(curves**2)
     variance = np.einsum("k,kcr->cr", population.noise**2, basis)
     shares, residuals = problem.alpha * basis / variance, problem.y - curves
-    plain = np.einsum("kcr,cr->k", shares, residuals**2 / variance - 1) / 2
+    plain = np.einsum("kcr,cr->kr", shares, residuals**2 / variance - 1) / 2
 
-    scores = plain / len(u)
+    scores = problem.subjects.sum(plain) / len(u)
     from_mode = u - _mean_of_others(u + to_mode)
     for k, M in enumerate(information.noise_curvatures):
         by_effect = problem.subjects.sum(shares[k] * residuals / variance * jacobian)
         slope = -np.moveaxis(by_effect, 0, -1) @ population.factor
         midway = _mean_of_others(slope + _apply(M, to_mode)) + _apply(M, from_mode) / 2
-        scores[k] += np.sum(midway * to_mode) / len(u)
-        scores[k] += np.sum(M * information.conditional) / 2
-    return scores
+        scores[k] += np.einsum("ciq,ciq->i", midway, to_mode) / len(u)
+        scores[k] += np.einsum("iab,iab->i", M, information.conditional) / 2
+    return scores.T
 
 
 def _apply(matrices: Array, vectors: Array) -> Array:
     """Multiply each chain's vector for a subject by the subject's matrix."""
     return (matrices @ vectors.transpose(1, 2, 0)).transpose(2, 0, 1)
+
+
+def _mean_outer(left: Array, right: Array) -> Array:
+    """Return each subject's outer product, averaged over the chains."""
+    return left.transpose(1, 2, 0) @ right.transpose(1, 0, 2) / len(left)
 
 
 def _mean_of_others(values: Array) -> Array:

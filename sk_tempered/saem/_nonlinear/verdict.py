@@ -66,7 +66,7 @@ def _distance(
     for _ in range(_N_BATCHES):
         u = conditional.resample(BATCH_SIZE, rng)
         slopes = model.jacobian(population, u)
-        batches.append(estimate_scores(model.information, u, *slopes))
+        batches.append(estimate_scores(model.information, u, *slopes).total())
     scores = Scores(*(np.mean(part, axis=0) for part in zip(*batches, strict=True)))
     target, errors = scoring_step(information, scores, scores)
     move = target - model.problem.structure.flatten(population)
