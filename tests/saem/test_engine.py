@@ -216,6 +216,8 @@ def test_divergence_names_the_step():
             "gradient of shape",
         ),
         ({"log_density": lambda z, _: (np.nan, z)}, ValueError, "not finite"),
+        ({"scale": np.array([1, np.nan])}, ValueError, "no NaN.*model's data"),
+        ({"scale": np.ones(0)}, ValueError, "at least one latent"),
         ({"statistics": lambda z: z}, TypeError, "statistics must give a dict"),
         ({"maximize": lambda s: (1.0,)}, TypeError, "maximize must give a dict"),
         ({"maximize": lambda s: {"other": 1.0}}, ValueError, "same names and shapes"),
@@ -228,6 +230,30 @@ def test_divergence_names_the_step():
 def test_mistakes_in_a_model_are_named(methods, error, message):
     with pytest.raises(error, match=message):
         run_saem(altered(Gaussian(np.ones(3)), **methods), random_state=0)
+
+
+@pytest.mark.parametrize("setting", ["n_chains", "n_transitions"])
+def test_a_run_beyond_memory_is_refused(setting):
+    with pytest.raises(ValueError, match=f"GB of memory.*{setting}"):
+        run_saem(Gaussian(np.ones(3)), burn_in=0, **{setting: 10**13})
+
+
+def test_a_model_may_write_into_the_draws_that_it_is_shown():
+    def spoiling(method):
+        def spoil(z, *arguments):
+            result, z[:] = method(z, *arguments), np.nan
+            return result
+
+        return spoil
+
+    model = Gaussian(np.ones(50))
+    names = "log_density", "statistics", "local_statistics"
+    careless = altered(
+        Gaussian(np.ones(50)),
+        **{name: spoiling(getattr(model, name)) for name in names},
+    )
+    results = (run_saem(m, max_iter=50, random_state=0) for m in (model, careless))
+    assert_array_equal(*(result.latent for result in results))
 
 
 def test_check_gradient(sleep):

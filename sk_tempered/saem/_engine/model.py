@@ -69,7 +69,7 @@ class LatentModel(ABC):
         Parameters
         ----------
         latent : ndarray
-            The latent variables. Don't write into it.
+            The latent variables.
         parameters : dict
             The current parameters.
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sk_tempered._typing import Array
+from sk_tempered._validation import check_memory
 from sk_tempered.saem._engine.chain import OutsideDomainError, Sweep
 from sk_tempered.saem._engine.named import Layout, Named
 from sk_tempered.saem._mcmc.kernels import divergence_error
@@ -42,7 +43,7 @@ def evaluate(model: Target, latent: Array, parameters: Named) -> tuple[Array, Ar
     """Return a model's log-density by block and its gradient, with shapes checked."""
     # A proposal may leave the model's domain; the caller deals with the NaN.
     with np.errstate(all="ignore"):
-        value, gradient = model.log_density(latent, parameters)
+        value, gradient = model.log_density(latent.copy(), parameters)
     value, gradient = np.array(value, np.float64, ndmin=1), np.array(gradient, ndmin=1)
     if value.shape not in {(1,), latent.shape[:1]} or gradient.shape != latent.shape:
         raise ValueError(
@@ -85,7 +86,8 @@ class _Metric:
 class NumpyChain:
     """ULA or MALA on a model's own ``log_density``, with a step for each block.
 
-    ``draws`` holds the state of one or more independent chains, along a first axis.
+    ``draws`` holds the state of one or more independent chains, along a first axis. The
+    model sees only copies, so it can't move a chain by writing into its argument.
     """
 
     def __init__(
@@ -93,6 +95,11 @@ class NumpyChain:
     ) -> None:
         self.model, self.kernel, self.rng = model, kernel, rng
         self.draws = np.array(latent, dtype=np.float64, ndmin=1)[None]
+        if not (self.draws.size and np.isfinite(self.draws).all()):
+            raise ValueError(
+                "initial_state must return at least one latent variable, and no NaN or "
+                "infinity. Check the model's data."
+            )
         self.tuner = StepTuner(0.1, _TARGET_ACCEPTANCE[kernel])
 
     @property
@@ -105,10 +112,12 @@ class NumpyChain:
             n_blocks = len(evaluate(self.model, self.latent, parameters)[0])
             n_units = n_blocks if n_blocks > 1 else self.latent.size
             n_chains = min(math.ceil(_ENOUGH_BLOCKS / n_units), _MAX_CHAINS)
+        self._check_room(int(n_chains), n_transitions=1)
         self.draws = np.repeat(self.draws, int(n_chains), axis=0)
 
     def sweep(self, parameters: Named, step: float | None, count: int) -> Sweep:
         """Make ``count`` transitions, and average the statistics over them."""
+        self._check_room(len(self.draws), count)
         self._retarget(parameters)
         visited, acceptance = [], 0.0
         for _ in range(count):
@@ -119,6 +128,14 @@ class NumpyChain:
             self.value[0].sum(),
             acceptance / count,
             step or float(np.mean(self.tuner.step)),
+        )
+
+    def _check_room(self, n_chains: int, n_transitions: int) -> None:
+        size = self.draws[0].size
+        check_memory(
+            f"{n_chains:,} chains of {size:,} latent variables",
+            8.0 * n_chains * size * (2 * n_transitions + 12),
+            "Lower n_chains or n_transitions.",
         )
 
     def _evaluate(self, draws: Array) -> tuple[Array, Array]:
@@ -133,8 +150,8 @@ class NumpyChain:
 
     def _statistics(self, visited: list[Array]) -> Named:
         model, parameters = self.model, self.parameters
-        sufficient = _mean(model.statistics(z) for draws in visited for z in draws)
-        local = _mean(model.local_statistics(z, parameters) for z in self.draws)
+        sufficient = _mean(model.statistics(z) for z in np.concatenate(visited))
+        local = _mean(model.local_statistics(z, parameters) for z in self.draws.copy())
         return sufficient | local
 
     def _retarget(self, parameters: Named) -> None:
@@ -150,7 +167,8 @@ class NumpyChain:
         if not (np.isfinite(self.value).all() and np.isfinite(gradient).all()):
             raise OutsideDomainError(
                 "log_density or its gradient is not finite at the current latent "
-                f"variables, with parameters {parameters}."
+                f"variables, with parameters {parameters}. Check the model's data for "
+                "NaN, and its start."
             )
         self.force = self.metric.whiten(gradient)
 
