@@ -1,5 +1,7 @@
 """ARD against numerical integration, and on problems with a known answer."""
 
+import functools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -21,6 +23,12 @@ def make_grid(X, y, alpha=1.0):
     return Grid(columns, y, np.full(len(y), alpha), reach=4, n_nodes=33)
 
 
+@functools.cache
+def evidence_and_maximum(coef, alpha):
+    grid, start = make_grid(*simulate(100, coef), alpha), np.zeros(len(coef))
+    return grid, minimize(lambda v: -grid.log_evidence(np.r_[0.01, np.exp(v)]), start)
+
+
 @both_kernels
 @pytest.mark.parametrize(
     ("coef", "settings"),
@@ -40,8 +48,7 @@ def make_grid(X, y, alpha=1.0):
 )
 def test_precisions_maximise_the_marginal_likelihood(kernel, coef, settings):
     X, y = simulate(100, coef)
-    grid = make_grid(X, y, settings.get("alpha", 1.0))
-    best = minimize(lambda v: -grid.log_evidence(np.r_[0.01, np.exp(v)]), 0 * X[0])
+    grid, best = evidence_and_maximum(coef, settings.get("alpha", 1.0))
     model = ARDLogisticSAEM(
         prior_df=0, kernel=kernel, tol=0, random_state=0, **settings
     )

@@ -130,6 +130,12 @@ def test_ard_takes_tiny_units_until_precisions_would_overflow():
             model.fit(unit * X, y)
 
 
+def test_a_prior_may_be_as_wide_as_a_float(make, fitted):
+    flat = make(intercept_scale=1e300).fit(X, y).posterior_
+    assert np.isfinite(flat.log_joint).all()
+    assert_same_posterior(flat, fitted.posterior_)
+
+
 def test_columns_of_rounding_noise_count_as_constant(make):
     noise = 1e-16 * np.random.default_rng(0).normal(size=(80, 7))
     model = make().fit(np.c_[X, noise], y)

@@ -62,20 +62,19 @@ class Design:
         )
         self.data = data
         self.cost = data.tiles.size + 6 * len(data.values) + 10 * len(labels)
-        self._tiles = data.tiles
 
     def dot(self, position: Array) -> Array:
         """Return ``X @ position``, for a vector or a matrix with one in each column."""
-        coef = position.astype(self._tiles.dtype)
-        tiled = self._tiles.swapaxes(1, 2) @ coef[self.data.tiled_columns]
+        coef = position.astype(self.data.tiles.dtype)
+        tiled = self.data.tiles.swapaxes(1, 2) @ coef[self.data.tiled_columns]
         stored = tiled.reshape(-1, *position.shape[1:]) + self._sparse @ coef
         return stored.astype(np.float64, copy=False) - self.data.offset @ position
 
     def transpose_dot(self, values: Array) -> Array:
         """Return ``X.T @ values``."""
-        narrow = values.astype(self._tiles.dtype)
+        narrow = values.astype(self.data.tiles.dtype)
         product = narrow @ self._sparse - self.data.offset * values.sum()
-        by_tile = self._tiles @ narrow.reshape(len(self._tiles), -1, 1)
+        by_tile = self.data.tiles @ narrow.reshape(len(self.data.tiles), -1, 1)
         product[self.data.tiled_columns] += by_tile.sum(axis=(0, 2), dtype=np.float64)
         return product
 
@@ -130,7 +129,8 @@ class Design:
 
     def prior_precision(self, intercept_scale: float, precision: Array) -> Array:
         """Put the intercept's precision, if there is one, before the features'."""
-        return np.concatenate([[intercept_scale**-2.0] * self.n_intercepts, precision])
+        intercepts = [precision_of(intercept_scale)] * self.n_intercepts
+        return np.concatenate([intercepts, precision])
 
     def uncentre(self, positions: Array) -> None:
         """Move the intercepts, in place, to the origin of the user's columns."""
@@ -141,16 +141,21 @@ class Design:
         self, weights: Array
     ) -> Iterator[tuple[Array, MatrixLike, Array]]:
         """Yield rows times root weights: tiled (transposed), then any sparse."""
-        n_tiles, width, height = self._tiles.shape
+        n_tiles, width, height = self.data.tiles.shape
         for batch in spans(n_tiles, 1 + BLOCK_ENTRIES * n_tiles // self.cost):
             rows = slice(batch.start * height, batch.stop * height)
             roots = np.sqrt(weights[rows])
-            by_column = self._tiles[batch].swapaxes(0, 1)
+            by_column = self.data.tiles[batch].swapaxes(0, 1)
             dense = np.multiply(by_column, roots.reshape(-1, height), order="C")
             rest = self._sparse[rows] if self._sparse.nnz else None
             if rest is not None:
                 rest.data = rest.data * _by_entry(rest, roots)
             yield dense.reshape(width, len(roots)), rest, roots
+
+
+def precision_of(scale: float) -> float:
+    """Return a normal prior's precision, short of where it would leave float64."""
+    return min(max(float(scale), 1e-100), 1e100) ** -2
 
 
 def _by_entry(matrix: MatrixLike, by_row: Array) -> Array:

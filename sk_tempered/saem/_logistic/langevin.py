@@ -9,6 +9,7 @@ from sk_tempered._base import atomic
 from sk_tempered._typing import MatrixLike, RandomStateLike
 from sk_tempered._validation import check_positive, make_generator
 from sk_tempered.saem._logistic.base import SampledLogisticRegression
+from sk_tempered.saem._logistic.design import precision_of
 from sk_tempered.saem._logistic.sampling import sample_posterior
 
 
@@ -157,7 +158,7 @@ class LangevinLogisticRegression(SampledLogisticRegression):
         check_positive("step_size", self.step_size, also=["auto"])
         rng = make_generator(self.random_state)
         design = self._read(X, y, sample_weight)
-        precision = np.full(self.n_features_in_, self.prior_scale**-2.0)
+        precision = np.full(self.n_features_in_, precision_of(self.prior_scale))
         settings = self._sampler_settings(
             design,
             usual_draws=1000,
