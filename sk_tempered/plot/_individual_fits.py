@@ -73,7 +73,8 @@ class IndividualFitDisplay:
             Their measurements.
         x : str or int
             The column on the horizontal axis. Between a subject's rows, every other
-            column keeps the value that it had in the last.
+            column keeps the value that it had in the last. A curve that looks at a
+            subject's other rows is drawn through the measured rows alone.
         subjects : list, default=None
             The ids to show. By default the first 16.
         level : float, default=0.9
@@ -100,18 +101,22 @@ class IndividualFitDisplay:
         for subject in subjects:
             if not len(rows := np.flatnonzero(ids == subject)):
                 raise ValueError(f"X has no row of the subject {subject!r}.")
-            rows = rows[np.argsort(data.x[rows])]
-            last = np.searchsorted(data.x[rows], grid, side="right").clip(min=1) - 1
-            table = with_column(take_rows(data.X, rows[last]), position, grid)
-            lower, upper = model.predict_interval(table, level).T
+            own, own_x = take_rows(data.X, rows), data.x[rows]
+            order = np.argsort(own_x, kind="stable")
+            last = np.searchsorted(own_x[order], grid, side="right").clip(min=1) - 1
+            table = with_column(take_rows(own, order[last]), position, grid)
+            points, shown = grid, np.arange(len(grid))
+            if _looks_at_other_rows(model, own, order[last]):
+                table, points, shown = own, own_x, order
+            lower, upper = model.predict_interval(table, level)[shown].T
             panels[subject] = {
-                "x": data.x[rows],
-                "y": data.y[rows],
-                "grid": grid,
-                "mean": model.predict(table),
+                "x": own_x[order],
+                "y": data.y[rows[order]],
+                "grid": points[shown],
+                "mean": model.predict(table)[shown],
                 "lower": lower,
                 "upper": upper,
-                "typical": model.predict_typical(table),
+                "typical": model.predict_typical(table)[shown],
             }
         return cls(panels, level, data.xlabel, data.ylabel).plot(ax)
 
@@ -167,3 +172,10 @@ class IndividualFitDisplay:
         figure.supxlabel(self.xlabel)
         figure.supylabel(self.ylabel)
         return axes.ravel()[:count]
+
+
+def _looks_at_other_rows(model: Any, X: MatrixLike, extra: Array) -> bool:
+    """Tell whether copies of some rows change the curve, as copies of a dose would."""
+    alone = model.predict_typical(X)
+    joined = model.predict_typical(take_rows(X, np.r_[extra, : len(alone)]))
+    return not np.allclose(joined[len(extra) :], alone, rtol=1e-6, atol=0)

@@ -32,6 +32,22 @@ def test_each_panel_shows_its_subject(model, table):
         IndividualFitDisplay.from_estimator(model, table, y, x="time", subjects=[500])
 
 
+def test_a_curve_that_sums_doses_is_not_shown_copies_of_them():
+    def summed(X, level):
+        given = (X[:, 0, None] == X[:, 0]) & (X[:, 1, None] >= X[:, 1])
+        return level * given.sum(axis=1)
+
+    table = np.c_[np.divmod(np.arange(20.0), 4)][::-1]
+    levels = np.linspace(1, 2, 5).repeat(4)
+    values = np.random.default_rng(0).normal(summed(table, levels), 0.05)
+    settings = {"group": 0, "random": None, "positive": [], "n_starts": 1}
+    fitted = make(summed, {"level": 1}, **settings).fit(table, values)
+    display = IndividualFitDisplay.from_estimator(fitted, table, values, x=1)
+    for panel in display.panels.values():
+        at_rows = np.interp(panel["x"], panel["grid"], panel["mean"])
+        assert_allclose(at_rows, panel["y"], atol=0.2)
+
+
 def test_the_check_passes_the_right_model_and_fails_a_wrong_one(model):
     def share_inside(model):
         display = PredictiveCheckDisplay.from_estimator(model, X, y, x="time")
