@@ -120,7 +120,7 @@ def reliability() -> None:
     print_table("Twenty starts, off by a factor of three", header, rows)
 
 
-def coverage(names: tuple[str, ...] = tuple(DESIGNS), n_trials: int = 150) -> None:
+def coverage(names: tuple[str, ...] = tuple(DESIGNS), n_trials: int = 200) -> None:
     rows = []
     for name in names:
         design, covered, predicted, n_warned = DESIGNS[name], [], [], 0

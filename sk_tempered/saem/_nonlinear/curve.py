@@ -16,6 +16,15 @@ from sk_tempered.saem._nonlinear.subjects import Subjects
 # Enough rows to hide the fixed cost of a call on a data frame, and few enough that the
 # curve's temporaries stay in cache.
 _ROWS_PER_CALL = 2**14
+_CELLS_PER_CALL = 2**19  # bounds the copies of a wide table
+
+# Only a parameter that was cut off on its way to infinity gives so large a curve.
+_AS_INFINITE = 1e100
+
+
+def is_finite(curves: Array) -> Array:
+    """Mark the values that are neither NaN nor as good as infinite."""
+    return abs(curves) < _AS_INFINITE
 
 
 class Curve:
@@ -94,7 +103,7 @@ class Curve:
 
     def require_finite(self, phi: Array, curves: Array) -> None:
         """Refuse curves that hold NaN or infinity."""
-        if (bad := ~np.isfinite(curves)).any():
+        if (bad := ~is_finite(curves)).any():
             self.refuse(phi, curves, bad)
 
     def refuse(self, phi: Array, curves: Array, bad: Array) -> NoReturn:
@@ -121,7 +130,8 @@ class Curve:
         return f"subject {self.subjects.name(self.subjects.codes[row])}, with {listed}"
 
     def _evaluate(self, values: Array) -> Array:
-        most = _ROWS_PER_CALL // self.n_rows if self.rowwise else 1
+        n_rows = min(_ROWS_PER_CALL, _CELLS_PER_CALL // self.X.shape[1])
+        most = n_rows // self.n_rows if self.rowwise else 1
         curves = np.empty(values.shape[1:])
         for copies in spans(len(curves), most):
             curves[copies] = self._call(values[:, copies])

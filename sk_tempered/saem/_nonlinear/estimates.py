@@ -9,6 +9,7 @@ from sk_tempered._intervals import tail_levels
 from sk_tempered._storage import record
 from sk_tempered._typing import Array
 from sk_tempered.saem._nonlinear.information import Information
+from sk_tempered.saem._nonlinear.scores import Scores
 from sk_tempered.saem._nonlinear.scoring import FLOOR
 from sk_tempered.saem._nonlinear.structure import Population, Structure
 
@@ -39,6 +40,17 @@ class Covariance(NamedTuple):
         loose = np.linalg.norm(scaled @ self.null_space.T, axis=1)
         is_loose = loose > 1e-3 * np.linalg.norm(scaled, axis=1)
         return np.where(is_loose, np.inf, np.sqrt(abs(variances)))
+
+    def sandwich_ratio(self, gradient: Array, scores: Array) -> float:
+        """Return a function's variance by the subjects' scores, over the model's.
+
+        For the variance of ``n`` normal values that ratio has the mean
+        ``(n - 2) / (n + 1)``, so it is divided by this.
+        """
+        n, direction = len(scores), self.matrix @ gradient
+        if n <= 2 or (variance := gradient @ direction) <= 0:
+            return 1.0
+        return float(n * np.var(scores @ direction) / variance * (n + 1) / (n - 2))
 
 
 @record("nonlinear.estimate")
@@ -88,6 +100,15 @@ class Estimate(NamedTuple):
         with np.errstate(divide="ignore"):
             return np.clip(np.tanh(ends) / self._attenuation(), -1, 1)
 
+    def widened(self, ratio: float) -> Self:
+        """Multiply the squared error by any ratio above 1, as fewer units would."""
+        ratio = float(np.clip(ratio, 1, self.df))
+        return self._replace(
+            error=self.error * ratio**0.5,
+            n_units=self.n_units / ratio,
+            df=self.df / ratio,
+        )
+
     def _location_and_scale(self) -> tuple[float, float]:
         """Return those of Student's law; for a correlation, of Fisher's z."""
         if self.scale != "correlation":
@@ -127,15 +148,6 @@ def std_names(structure: Structure) -> list[str]:
     return [*effects, *(f"sd({term} noise)" for term in structure.noise_terms)]
 
 
-def uncentring(structure: Structure) -> Array:
-    """Return the matrix from coefficients to those of the covariates as they came."""
-    matrix = np.eye(len(structure.owners))
-    slopes = np.arange(len(structure.names), len(matrix))
-    matrix[slopes, slopes] = 1 / structure.widths
-    matrix[structure.owners[slopes], slopes] = -structure.centres / structure.widths
-    return matrix
-
-
 def without_floors(information: Information) -> Population:
     """Set to zero the effects that only the solver's floor keeps from it."""
     population, random = information.population, information.problem.structure.random
@@ -150,7 +162,7 @@ def coefficient_estimates(
 ) -> list[Estimate]:
     """Tabulate the intercepts and slopes."""
     structure = information.problem.structure
-    matrix = uncentring(structure)
+    matrix = structure.uncentring()
     values = matrix @ information.population.coefficients
     errors, rows = covariance.errors(matrix), []
     effective = _satterthwaite(information, matrix @ covariance.matrix, errors)
@@ -163,32 +175,43 @@ def coefficient_estimates(
 
 
 def variance_estimates(
-    information: Information, population: Population
+    information: Information, population: Population, scores: Scores
 ) -> list[Estimate]:
-    """Tabulate the sds of the effects and of the noise, then any correlations."""
+    """Tabulate the sds of the effects and of the noise, then any correlations.
+
+    The information assumes normal laws, and heavier tails make variances scatter more.
+    So an error is widened to the sandwich of the subjects' ``scores``, if that is more.
+    """
     structure = information.problem.structure
     a, b = structure.free
     covariance = Covariance.of(information.of_variances())
     values = np.r_[population.covariance[a, b], population.noise**2]
-    errors = covariance.errors(np.eye(len(values)))
-    diagonal = np.flatnonzero(a == b)
+    by_subject = np.c_[scores.covariance[:, a, b] * (1 + (a != b)), scores.noise]
+
+    def row(
+        name: str, scale: str, value: float, gradient: Array, owner: int | None
+    ) -> Estimate:
+        error = float(covariance.errors(gradient[None])[0])
+        plain = Estimate(name, scale, float(value), error, *_counts(information, owner))
+        return plain.widened(covariance.sandwich_ratio(gradient, by_subject))
+
+    diagonal, identity = np.flatnonzero(a == b), np.eye(len(values))
     entries = [*diagonal, *range(len(a), len(values))]
     owners = [*structure.random, *[None] * len(population.noise)]
     rows = [
-        Estimate(name, "variance", float(values[j]), float(errors[j]), *counts)
+        row(name, "variance", values[j], identity[j], owner)
         for name, j, owner in zip(std_names(structure), entries, owners, strict=True)
-        for counts in [_counts(information, owner)]
     ]
     for j in np.flatnonzero(a != b):
-        pair, value, error = diagonal[[b[j], a[j]]], 0.0, np.inf
-        if product := np.sqrt(values[pair].prod()):
-            value, gradient = values[j] / product, np.zeros(len(values))
-            gradient[j], gradient[pair] = 1 / product, -value / (2 * values[pair])
-            error = covariance.errors(gradient[None])[0]
-        first, second = structure.random[[b[j], a[j]]]
+        pair, (first, second) = diagonal[[b[j], a[j]]], structure.random[[b[j], a[j]]]
         name = f"corr({structure.names[first]}, {structure.names[second]})"
-        counts = _counts(information, first)
-        rows.append(Estimate(name, "correlation", float(value), float(error), *counts))
+        if product := np.sqrt(values[pair]).prod():
+            value, gradient = values[j] / product, identity[j] / product
+            gradient[pair] = -value / (2 * values[pair])
+            rows.append(row(name, "correlation", value, gradient, first))
+        else:
+            counts = _counts(information, first)
+            rows.append(Estimate(name, "correlation", 0.0, np.inf, *counts))
     return rows
 
 
@@ -216,9 +239,9 @@ def _counts(
     """
     problem = information.problem
     structure, subjects, n = problem.structure, problem.subjects, len(problem.subjects)
-    # The share of each standardised column that the subjects' effects could absorb.
-    sums = subjects.sum(problem.curve.design)
-    between = np.sum(sums**2 / subjects.counts, axis=1) / len(problem.y)
+    # The share of each column that the subjects' effects could absorb.
+    sums, squares = subjects.sum(problem.curve.design), problem.curve.design**2
+    between = np.sum(sums**2 / subjects.counts, axis=1) / (squares.sum(axis=1) + 1e-300)
     between *= np.isin(structure.owners, structure.random)
     if coefficient is not None and between[coefficient] > 0.5:
         count = n

@@ -20,9 +20,11 @@ from sk_tempered._validation import (
     check_positive,
     make_generator,
 )
+from sk_tempered._warnings import warn, warn_unconverged
 from sk_tempered.posterior import Summary
 from sk_tempered.saem._engine.schedule import Schedule, step_at
 from sk_tempered.saem._engine.solver import Settings
+from sk_tempered.saem._nonlinear import doubts
 from sk_tempered.saem._nonlinear.curve import Curve
 from sk_tempered.saem._nonlinear.estimates import (
     Covariance,
@@ -32,9 +34,10 @@ from sk_tempered.saem._nonlinear.estimates import (
 )
 from sk_tempered.saem._nonlinear.fit import GAIN, Fit, automatic_chains, check_room, fit
 from sk_tempered.saem._nonlinear.predictive import Predictive, subject_moments
-from sk_tempered.saem._nonlinear.report import named_trace, notes, warn_if_doubtful
-from sk_tempered.saem._nonlinear.start import read_start
+from sk_tempered.saem._nonlinear.report import named_trace, notes
+from sk_tempered.saem._nonlinear.start import check_response, read_start
 from sk_tempered.saem._nonlinear.structure import Structure
+from sk_tempered.saem._nonlinear.subjects import Subjects
 
 
 class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
@@ -200,14 +203,20 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
         -----
         ConvergenceWarning
             If the estimates have not settled, or the data don't determine some.
+        UserWarning
+            If the table looks faulty: repeated rows, rounded ids, or far covariates.
         """
         check_positive("alpha", self.alpha)
         check_count("n_starts", self.n_starts)
         refuse_dask(self, X, y)
-        curve, y = self._read_curve(X), read_numbers(y)
-        check_same_length(curve.n_rows, len(y))
-        settings = self._settings(len(curve.subjects))
-        check_room(curve, int(settings.n_chains), self.n_starts)
+        X = validate_data(self, read_table(X), skip_check_array=True)
+        y = read_numbers(y)
+        structure, n_subjects = self._structure(X), self._count_subjects(X)
+        check_same_length(X.shape[0], len(y))
+        check_response(y, structure.noise_terms)
+        settings = self._settings(n_subjects)
+        check_room(structure, X, n_subjects, int(settings.n_chains), self.n_starts)
+        curve = Curve(self.curve, structure.orthonormal(X), X)
         rng = make_generator(self.random_state)
         point = read_start(curve, self.start)
         self._store(fit(curve, y, point, self.alpha, self.n_starts, settings, rng), rng)
@@ -343,7 +352,7 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
         -------
         Summary
             ``mean`` is the estimate and ``std`` its standard error. The intervals allow
-            for few subjects, and stay within each parameter's range.
+            for few subjects and heavy tails, and stay within each parameter's range.
         """
         check_is_fitted(self)
         rows = self._estimates
@@ -362,11 +371,10 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
         names = [row.name for row in rows]
         return Summary(names, columns, level, (criteria, *self._notes))
 
-    def _read_curve(self, X: MatrixLike) -> Curve:
+    def _structure(self, X: MatrixLike) -> Structure:
         if not callable(self.curve):
             raise ValueError(f"curve must be a function; got {self.curve!r}.")
-        X = validate_data(self, read_table(X), skip_check_array=True)
-        structure = Structure.read(
+        return Structure.read(
             X,
             self.start,
             group=self.group,
@@ -376,13 +384,14 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
             covariates=self.covariates,
             noise=self.noise,
         )
-        curve = Curve(self.curve, structure, X)
-        if len(curve.subjects) < 2:
+
+    def _count_subjects(self, X: MatrixLike) -> int:
+        if (count := len(Subjects(X, self.group))) < 2:
             raise ValueError(
                 f"A mixed model needs at least two subjects, but group, the column "
-                f"{self.group!r}, has one id in its {curve.n_rows} sample(s)."
+                f"{self.group!r}, has one id in its {X.shape[0]} sample(s)."
             )
-        return curve
+        return count
 
     def _read_new(self, X: MatrixLike) -> MatrixLike:
         check_is_fitted(self)
@@ -410,9 +419,9 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
         population = without_floors(information)
         covariance = Covariance.of(information.of_coefficients())
         coefficients = coefficient_estimates(information, covariance)
-        self._estimates = coefficients + variance_estimates(information, population)
+        variances = variance_estimates(information, population, fit.scores)
+        self._estimates = coefficients + variances
         self._predictive = Predictive.of(fit, population, covariance.matrix, rng)
-        self._notes = notes(fit, self._estimates)
 
         self.parameters_ = {row.name: row.mean for row in coefficients}
         self.standard_errors_ = {row.name: row.std for row in coefficients}
@@ -436,7 +445,14 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
         self.acceptance_rate_ = fit.result.acceptance_rate
         self.step_size_ = fit.result.step_size
         self.trace_ = named_trace(fit)
-        warn_if_doubtful(fit, self._estimates)
+
+        of_data = [*doubts.about_the_data(fit, self._estimates)]
+        of_fit = [*doubts.about_the_fit(fit, self._estimates)]
+        self._notes = (*notes(fit, self._estimates), *of_data, *of_fit)
+        for doubt in of_data:
+            warn(doubt)
+        for doubt in of_fit:
+            warn_unconverged(doubt)
 
 
 def _by_name(names: list[str], values: Array) -> dict[str, float]:

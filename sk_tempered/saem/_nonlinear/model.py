@@ -14,6 +14,7 @@ from sk_tempered.saem._engine.chain import Chain
 from sk_tempered.saem._engine.model import LatentModel
 from sk_tempered.saem._engine.named import Named
 from sk_tempered.saem._engine.numpy_chain import NumpyChain
+from sk_tempered.saem._nonlinear.importance import Conditional, sample_conditional
 from sk_tempered.saem._nonlinear.information import Information, Linearization
 from sk_tempered.saem._nonlinear.problem import Problem
 from sk_tempered.saem._nonlinear.scores import Scores, estimate_scores
@@ -95,6 +96,16 @@ class MixedModel(LatentModel):
         curves, jacobian = curve.jacobian(phi, self.problem.steps)
         curve.require_finite(phi, curves + jacobian.sum(axis=0))
         return curves, jacobian
+
+    def conditional(
+        self, population: Population, n_draws: int, rng: np.random.Generator
+    ) -> Conditional:
+        """Move to these parameters, and draw an importance sample around the chains."""
+        self.draws = draws = self.move_to(population, self.draws)
+        mean = draws.mean(axis=0)
+        scatter = np.einsum("cia,cib->iab", draws - mean, draws - mean) / len(draws)
+        spread = self.information.conditional + scatter / 2
+        return sample_conditional(self.problem, population, mean, spread, n_draws, rng)
 
     def _start_chain(self, latent: Any, kernel: str, rng: np.random.Generator) -> Chain:
         return _Chains(self, latent, kernel, rng)

@@ -17,12 +17,12 @@ from sk_tempered._storage import record
 from sk_tempered._threads import spans
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered._validation import check_memory
-from sk_tempered.saem._nonlinear.curve import Curve
+from sk_tempered.saem._nonlinear.curve import Curve, is_finite
 from sk_tempered.saem._nonlinear.fit import Fit
 from sk_tempered.saem._nonlinear.importance import heavy_tailed
 from sk_tempered.saem._nonlinear.information import transposed
 from sk_tempered.saem._nonlinear.mixture import Mixture
-from sk_tempered.saem._nonlinear.structure import Population, Structure
+from sk_tempered.saem._nonlinear.structure import Population, Structure, bounded_exp
 from sk_tempered.saem._nonlinear.subjects import Subjects
 
 _N_NEW_NODES = 512
@@ -152,7 +152,8 @@ class Predictive:
                 variances = np.einsum("rsa,rsa->sr", J @ nodes.covariances[owners], J)
                 variances = abs(variances) + constant + proportional * means**2
 
-        weights, failed = nodes.weights[owners].T, ~np.isfinite(means + variances)
+        weights = nodes.weights[owners].T
+        failed = ~(is_finite(means) & np.isfinite(variances))
         lost = np.sum(weights * failed, axis=0)
         if (lost > _NEGLIGIBLE).any():
             curve.refuse(phi, means, failed & (lost > _NEGLIGIBLE))
@@ -177,7 +178,7 @@ def subject_moments(fit: Fit, predictive: Predictive) -> tuple[Array, Array]:
         own = design.T * (structure.owners == k)
         effects = fit.conditional.draws @ factor[structure.random == k].sum(axis=0)
         phi = (own @ coefficients)[:, None] + effects
-        values = np.exp(np.where(weights > 0, phi, 0.0)) if is_log else phi
+        values = bounded_exp(np.where(weights > 0, phi, 0.0)) if is_log else phi
         means[k] = np.sum(weights * values, axis=1)
         variance = np.sum(weights * (values - means[k, :, None]) ** 2, axis=1)
         shared = np.einsum("ia,iab,ib->i", own, predictive.known.covariances, own)

@@ -52,6 +52,17 @@ def estimate_scores(
     )
 
 
+def linearised_scores(
+    information: Information, u: Array, curves: Array, jacobian: Array
+) -> Scores:
+    """Return each subject's scores, for the curve's tangent at one point ``u``.
+
+    For a linear curve the estimates have no noise, so two equal draws will do.
+    """
+    doubled = (np.repeat(part, 2, axis=-2) for part in (curves, jacobian))
+    return estimate_scores(information, np.repeat(u, 2, axis=0), *doubled)
+
+
 def _noise_scores(
     information: Information, u: Array, to_mode: Array, curves: Array, jacobian: Array
 ) -> Array:

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from sk_tempered._frames import column, column_names
 from sk_tempered._typing import Array
+from sk_tempered.saem._nonlinear.covariates import check_magnitude
 from sk_tempered.saem._nonlinear.curve import Curve
 from sk_tempered.saem._nonlinear.problem import Problem, response_unit, rms
 from sk_tempered.saem._nonlinear.scoring import noise_floors
@@ -13,13 +15,29 @@ from sk_tempered.saem._nonlinear.structure import Population
 _EPSILON = np.finfo(np.float64).eps
 
 
+def check_response(y: Array, noise_terms: list[str]) -> None:
+    """Refuse a response that leaves the noise no size."""
+    check_magnitude("y", y)
+    if noise_terms == ["proportional"] and not y.any():
+        raise ValueError(
+            "y is zero in every row, so proportional noise would be zero too. Use "
+            "noise='constant'."
+        )
+
+
 def read_start(curve: Curve, start: Mapping[str, float]) -> Array:
     """Return the start as ``phi``, after trying the curve there."""
     structure = curve.structure
     point = np.array([start[name] for name in structure.names], dtype=np.float64)
     point[structure.positive] = np.log(point[structure.positive])
     phi = curve.same_for_all(point[None])
-    curve.require_finite(phi, curves := curve(phi))
+    curves = _first_call(curve, phi)
+    curve.require_finite(phi, curves)
+    if not np.allclose(curve(phi), curves, rtol=0, atol=1e-4 * abs(curves).max()):
+        raise ValueError(
+            "The curve gave two results for the same parameters. It must not change "
+            "the values in X, or draw random numbers."
+        )
     if structure.noise_terms == ["proportional"] and not curves.all():
         where = curve.describe(structure.natural(point), int(abs(curves).argmin()))
         raise ValueError(
@@ -33,18 +51,20 @@ def read_start(curve: Curve, start: Mapping[str, float]) -> Array:
 
 def problem_at(curve: Curve, y: Array, alpha: float, point: Array) -> Problem:
     """Set up the problem, with the parameters' scales as they are near ``point``."""
-    scales = _scales(curve, point, response_unit(y))
-    # Far from zero, the rounding of y or of phi calls for longer steps.
-    rounding = _EPSILON * np.maximum(
-        abs(y).max() / response_unit(y), abs(point) / scales
-    )
-    return Problem(curve, y, alpha, scales, scales * np.maximum(1e-6, rounding**0.5))
+    (curves,) = curve(curve.same_for_all(point[None]))
+    # A guess may miss by far more than y varies, as a baseline of zero does.
+    unit = max(response_unit(y), float(rms(y - curves)) / 3)
+    scales = _scales(curve, point, unit)
+    # Rounding errors in y, in phi or inside the curve call for longer steps.
+    error = max(_EPSILON * abs(y).max(), _roughness(curve, point, scales))
+    rounding = np.maximum(error / unit, _EPSILON * abs(point) / scales)
+    return Problem(curve, y, alpha, scales, scales * (rounding**0.5).clip(1e-6, 0.03))
 
 
-def first_population(problem: Problem, point: Array) -> Population:
+def first_population(problem: Problem, coefficients: Array) -> Population:
     """Start with wide effects, and noise that explains the pooled residuals alone."""
     structure = problem.structure
-    (curves,) = problem.curve(problem.curve.same_for_all(point[None]))
+    (curves,) = problem.curve(problem.curve.phi(coefficients))
     residuals, sizes = problem.y - curves, np.maximum(abs(curves), abs(problem.y))
     relative = residuals / np.where(sizes, sizes, 1.0)
     stds = {"constant": rms(residuals), "proportional": rms(relative)}
@@ -52,7 +72,7 @@ def first_population(problem: Problem, point: Array) -> Population:
         stds["constant"] = rms(residuals[sizes <= np.median(sizes)])
     noise = np.array([stds[term] for term in structure.noise_terms])
     return Population(
-        np.r_[point, np.zeros(len(structure.covariates))],
+        coefficients,
         np.diag(problem.scales[structure.random] / 2),
         np.maximum(noise, noise_floors(problem)),
     )
@@ -71,6 +91,42 @@ def first_draws(
         better = merit > best
         draws[better], best[better] = u[better], merit[better]
     return draws
+
+
+def _first_call(curve: Curve, phi: Array) -> Array:
+    """Evaluate the curve. If it fails, name any columns that could be the cause."""
+    try:
+        return curve(phi)
+    except (TypeError, ValueError) as error:
+        X = curve.X
+        if isinstance(X, np.ndarray) and X.dtype.kind not in "biuf":
+            error.add_note(
+                f"The curve failed on an array of dtype {X.dtype}. Pass X as a data "
+                "frame, which keeps a type for each column."
+            )
+        elif others := [
+            name
+            for j, name in enumerate(column_names(X) or [])
+            if column(X, j).dtype.kind not in "biuf"
+        ]:
+            error.add_note(
+                f"The curve failed on a table whose columns {others} hold no numbers. "
+                "Convert those that it computes with, such as dates and durations."
+            )
+        raise
+
+
+def _roughness(curve: Curve, point: Array, scales: Array) -> float:
+    """Estimate the error of a curve that rounds, or that solves to a tolerance.
+
+    Over so short a line, a smooth curve has no sixth differences. Independent errors
+    have some of 30 times their sd. The median leaves out the rows that meet a kink.
+    """
+    direction = scales / (1 + np.arange(len(point))) ** 0.5
+    curves = curve(curve.same_for_all(point + np.outer(np.arange(7) / 500, direction)))
+    with np.errstate(invalid="ignore"):
+        sizes = abs(np.diff(curves, 6, axis=0)[0])
+    return float(np.median(np.nan_to_num(sizes, posinf=0.0))) / 20
 
 
 def _scales(curve: Curve, point: Array, unit: float) -> Array:

@@ -9,7 +9,7 @@ The noise has the variance ``a**2 + b**2 * curve**2``, or one of the two terms.
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -19,6 +19,7 @@ from sk_tempered._frames import find_column, numeric_column
 from sk_tempered._storage import record
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered._validation import check_flag, check_option, is_number
+from sk_tempered.saem._nonlinear.covariates import measure, orthonormal_axes
 
 NOISE_TERMS = {
     "constant": ["constant"],
@@ -26,12 +27,16 @@ NOISE_TERMS = {
     "combined": ["constant", "proportional"],
 }
 
+# A far cell can take a logarithm to where the curve is flat. Beyond this it is cut off,
+# so that the parameter and its square stay within float64.
+_MAX_LOG = 300.0
+
 
 @record("nonlinear.population")
 class Population(NamedTuple):
     """A model's parameters."""
 
-    coefficients: Array  # the intercepts, then the slopes of standardised covariates
+    coefficients: Array  # the intercepts, then the slopes along the structure's axes
     factor: Array  # lower triangular, with signs that mean nothing
     noise: Array  # an sd for each term
 
@@ -54,7 +59,8 @@ class Structure:
     covariates: list[Any]  # a column for each slope
     owners: Array  # for each coefficient, the position of its parameter
     centres: Array  # of each slope's column
-    widths: Array
+    widths: Array  # zero for a constant
+    axes: Array | None = None  # from coefficients to those of the standardised columns
 
     @classmethod
     def read(
@@ -85,7 +91,7 @@ class Structure:
                 "subjects, use scipy.optimize.curve_fit."
             )
         slopes = _read_slopes({} if covariates is None else covariates, names)
-        columns = [_read_covariate(X, key) for _, key in slopes]
+        keys = [key for _, key in slopes]
         return cls(
             names,
             is_positive,
@@ -93,11 +99,21 @@ class Structure:
             bool(correlated),
             list(NOISE_TERMS[noise]),
             group,
-            [key for _, key in slopes],
+            keys,
             np.array([*range(len(names)), *(owner for owner, _ in slopes)]),
-            np.array([c.mean() if np.ptp(c) else c[0] for c in columns]),
-            np.array([c.std() if np.ptp(c) else 1.0 for c in columns]),
+            *measure(X, keys),
         )
+
+    def orthonormal(self, X: MatrixLike) -> Self:
+        """Return the same model, with axes along which X's covariates are unrelated."""
+        offsets = np.r_[np.zeros(len(self.names)), self.centres / self.units]
+        axes = orthonormal_axes(self.standardised(X), self.owners, offsets)
+        return replace(self, axes=axes)
+
+    @property
+    def units(self) -> Array:
+        """The widths, with ones for the constants."""
+        return np.where(self.widths, self.widths, 1.0)
 
     @cached_property
     def free(self) -> tuple[Array, Array]:
@@ -106,20 +122,32 @@ class Structure:
         rows, columns = np.tril_indices(q) if self.correlated else np.diag_indices(q)
         return rows, columns
 
-    def design(self, X: MatrixLike) -> Array:
-        """Return what each coefficient multiplies, as (n_coefficients, n_rows)."""
-        design = np.ones((len(self.owners), X.shape[0]))
+    def standardised(self, X: MatrixLike) -> Array:
+        """Return ones, then the covariates in their units, as (n_coefficients, n)."""
+        cells = np.ones((len(self.owners), X.shape[0]))
         for j, key in enumerate(self.covariates):
-            values = numeric_column(X, key, "A covariate")
-            design[len(self.names) + j] = (values - self.centres[j]) / self.widths[j]
-        return design
+            centred = numeric_column(X, key, "A covariate") - self.centres[j]
+            cells[len(self.names) + j] = self.widths[j] and centred / self.widths[j]
+        return cells
+
+    def design(self, X: MatrixLike, cap: float = np.inf) -> Array:
+        """Return what each coefficient multiplies, with no cell beyond ``cap``."""
+        cells = self.standardised(X).clip(-cap, cap)
+        return cells if self.axes is None else self.axes.T @ cells
+
+    def uncentring(self) -> Array:
+        """Return the matrix from coefficients to those of the columns as they came."""
+        matrix = np.eye(len(self.owners))
+        slopes = np.arange(len(self.names), len(matrix))
+        matrix[slopes, slopes] = 1 / self.units
+        matrix[self.owners[slopes], slopes] = -self.centres / self.units
+        return matrix if self.axes is None else matrix @ self.axes
 
     def natural(self, phi: Array) -> Array:
         """Turn ``phi``, with the parameters along its first axis, into their values."""
         values = np.array(phi)
-        with np.errstate(over="ignore"):
-            for k in np.flatnonzero(self.positive):
-                values[k] = np.exp(values[k])
+        for k in np.flatnonzero(self.positive):
+            values[k] = bounded_exp(values[k])
         return values
 
     def noise_basis(self, squares: Array) -> Array:
@@ -141,6 +169,11 @@ class Structure:
         factor = np.zeros((len(self.random),) * 2)
         factor[self.free] = theta[m:-k]
         return Population(theta[:m], factor, theta[-k:])
+
+
+def bounded_exp(logarithms: Array) -> Array:
+    """Return a positive parameter's values."""
+    return np.exp(logarithms.clip(-_MAX_LOG, _MAX_LOG))
 
 
 def _read_names(start: Mapping[str, float]) -> list[str]:
@@ -167,18 +200,6 @@ def _select(setting: str, chosen: Any, names: list[str]) -> Array:
     for name in (chosen := [] if chosen is None else _listed(chosen)):
         check_option(f"Each name in {setting}", name, names)
     return np.array([name in chosen for name in names])
-
-
-def _read_covariate(X: MatrixLike, key: Any) -> Array:
-    """Return a column's numbers, unless they are only the labels of categories."""
-    values = numeric_column(X, key, "A covariate")
-    position, n_levels = find_column(X, key, "A covariate"), len(np.unique(values))
-    if hasattr(X, "iloc") and X.dtypes.iloc[position] == "category" and n_levels > 2:
-        raise ValueError(
-            f"A covariate, the column {key!r}, has {n_levels} categories. Code them as "
-            "columns of 0 and 1, or convert it to float for one slope across them."
-        )
-    return values
 
 
 def _read_slopes(covariates: Any, names: list[str]) -> list[tuple[int, Any]]:

@@ -17,6 +17,7 @@ class Subjects:
         of_rows = read_ids(values, f"group, the column {group!r},")
         index = IdIndex.of(distinct(of_rows))
         self.ids, self.codes = index.ids, index.find(of_rows).astype(np.intp)
+        self.may_have_merged = _are_rounded(of_rows)
         self.counts = np.bincount(self.codes)
         self._starts = np.cumsum(self.counts) - self.counts
         is_sorted = (np.diff(self.codes) >= 0).all()
@@ -34,3 +35,8 @@ class Subjects:
     def name(self, code: int) -> str:
         """Return a subject's id, for a message."""
         return repr(self.ids.tolist()[code])
+
+
+def _are_rounded(ids: Array) -> bool:
+    """Tell whether ids are floats so large that their type skips some integers."""
+    return ids.dtype.kind == "f" and bool(np.spacing(abs(ids).max()) > 1)

@@ -36,19 +36,24 @@ def make(curve=decay, start=None, **settings):
     return NonlinearMixedSAEM(curve, start, **usual | settings)
 
 
-def row_laws(X, top, log_rate, slope, std, constant, proportional):
-    """Return each row's law at each point of the grid, with the grid first."""
+def row_moments(X, top, log_rate, slope, std, constant, proportional):
+    """Return each row's mean and sd at each point of the grid, with the grid first."""
     rate = np.exp(log_rate + slope * X["weight"].to_numpy() + std * GRID[:, None])
     mean = decay(X, top, rate)
-    return norm(mean, np.hypot(constant, proportional * mean))
+    return mean, np.sqrt(constant**2 + (proportional * mean) ** 2)
 
 
 def log_joint(X, y, theta):
     """Return log p(y, u) du by point of the grid and subject."""
+    mean, std = row_moments(X, *theta)
+    by_row = -(((y - mean) / std) ** 2) / 2 - np.log(np.sqrt(2 * np.pi) * std)
     firsts = np.unique(X["id"], return_index=True)[1]
-    by_subject = np.add.reduceat(row_laws(X, *theta).logpdf(y), firsts, axis=1)
-    return by_subject + LOG_PRIOR[:, None]
+    return np.add.reduceat(by_row, firsts, axis=1) + LOG_PRIOR[:, None]
+
+
+def by_subject(X, y, theta):
+    return logsumexp(log_joint(X, y, theta), axis=0)
 
 
 def log_likelihood(X, y, theta):
-    return logsumexp(log_joint(X, y, theta), axis=0).sum()
+    return by_subject(X, y, theta).sum()

@@ -15,7 +15,9 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV, GroupKFold
 
-from sk_tempered import lpd_scorer
+from sk_tempered import _validation, lpd_scorer
+from sk_tempered._memory import Room
+from sk_tempered.saem._nonlinear.structure import Structure
 from tests.saem.nonlinear.studies import decay, decay_by_position, make, simulate
 
 X, y = simulate()
@@ -95,6 +97,22 @@ def test_nor_do_origins():
     assert_allclose(far_std, std, rtol=0.05)
 
 
+def test_a_baseline_may_be_guessed_at_zero():
+    def fit(origin):
+        def curve(X, top, rate, base):
+            return base + decay(X, top, rate)
+
+        model = make(curve, {"top": 5, "rate": 1, "base": 0})
+        return model.fit(X, y + origin).predict(X) - origin
+
+    assert_allclose(fit(1e6), fit(0.0), atol=0.05)
+
+
+def test_a_curve_may_round_as_a_solver_does(plain):
+    model = make(lambda X, top, rate: decay(X, top, rate).round(4)).fit(X, y)
+    assert_same_fit(model, plain)
+
+
 def test_a_curve_may_use_arrays_of_its_own(plain):
     time = X["time"].to_numpy()
     model = make(lambda X, top, rate: top * np.exp(-rate * time)).fit(X, y)
@@ -144,11 +162,12 @@ def test_data_without_noise():
     [
         ({"curve": lambda X, top, rate: decay(X, 10, rate)}, "top"),
         ({"covariates": {"rate": ["ones"]}}, "rate, rate:ones"),
+        ({"covariates": {"rate": ["rounded"]}}, "rate, rate:rounded"),
         ({"covariates": {"top": ["weight", "twin"]}}, "top:weight, top:twin"),
     ],
 )
 def test_what_the_data_leave_open_is_named(settings, loose):
-    table = X.assign(ones=1.0, twin=X["weight"])
+    table = X.assign(ones=1.0, twin=X["weight"], rounded=0.1 * y / y)
     with pytest.warns(ConvergenceWarning, match=f"don't determine {loose}:"):
         model = make(**settings).fit(table, y)
     infinite = [name for name, e in model.standard_errors_.items() if e == np.inf]
@@ -182,6 +201,11 @@ def test_single_rows_cannot_split_a_level_from_the_noise():
     assert total == pytest.approx(y.var(), rel=0.01)
 
 
+def halves_the_times(X, top, rate):
+    X["time"] = X["time"] / 2
+    return decay(X, top, rate)
+
+
 def nan_where(condition):
     return lambda X, top, rate: np.where(
         condition(X, rate), np.nan, decay(X, top, rate)
@@ -203,6 +227,7 @@ def nan_where(condition):
         ({"curve": lambda X, top, rate: 1.0}, r"shape \(\).*subject 0, with top=5"),
         ({"curve": lambda X, top, rate: top[:, None]}, r"the shape \(66, 1\)"),
         ({"curve": lambda X, top, rate: 0 * top, "noise": "proportional"}, "combined"),
+        ({"curve": halves_the_times}, "two results.*not change the values in X"),
         ({"curve": "decay"}, "curve must be a function"),
         ({"start": [5, 1]}, "start must be a dict"),
         ({"start": {"top": np.nan, "rate": 1}}, "finite numbers; got 'top'"),
@@ -236,6 +261,7 @@ def test_bad_settings_and_curves_are_named(settings, message):
 
 
 GAP = X.index != 3
+LABELS = {"id": pl.String, "time": pl.String, "weight": pl.Categorical}
 
 
 @pytest.mark.parametrize(
@@ -249,6 +275,10 @@ GAP = X.index != 3
         (X.assign(weight="heavy"), y, "'weight', must hold numbers"),
         (X.assign(weight=pd.Timestamp(0)), y, "'weight', must hold numbers"),
         (X.assign(weight=pd.Categorical(X["id"] % 4)), y, "'weight', has 4 categories"),
+        (pa.table(dict(X.assign(weight=pd.Categorical(X["id"] % 4)))), y, "4 categ"),
+        (pl.DataFrame(X.astype(str).to_dict("list"), LABELS), y, "20 categories"),
+        (X.assign(weight=X["weight"] * 1e200), y, "'weight' has values.*Rescale"),
+        (X, y * 1e-200, "y has values.*Rescale"),
         (X, np.where(GAP, y, np.inf), "y contains infinity"),
         (X, y[1:], "inconsistent numbers"),
         (X[:0], y[:0], "no rows"),
@@ -260,6 +290,39 @@ GAP = X.index != 3
 def test_bad_data_are_named(table, target, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make(covariates={"rate": ["weight"]}).fit(table, target)
+
+
+def test_zeros_cannot_have_proportional_noise():
+    with pytest.raises(ValueError, match="y is zero in every row"):
+        make(noise="proportional").fit(X, 0 * y)
+
+
+def test_a_curve_that_fails_on_durations_or_text_gets_the_cause():
+    durations = X.assign(time=pd.to_timedelta(X["time"], unit="h"))
+    with pytest.raises(TypeError, match=r"columns \['time'\] hold no numbers"):
+        make(lambda X, top, rate: top * np.exp(-rate * X["time"])).fit(durations, y)
+    with pytest.raises(TypeError, match=r"dtype object\. Pass X as a data frame"):
+        make(decay_by_position, group=0).fit(TABLES["strings"].to_numpy(), y)
+
+
+def test_many_covariates_are_refused_before_they_are_decomposed(monkeypatch):
+    monkeypatch.setattr(_validation, "least_room", lambda: Room(1e8, "a test leaves"))
+    monkeypatch.delattr(Structure, "orthonormal")
+    table = np.c_[X, np.random.default_rng(0).normal(size=(len(y), 500))]
+    model = make(decay_by_position, group=0, covariates={"top": range(3, 503)})
+    with pytest.raises(ValueError, match=r"502 coefficients need.*a test leaves"):
+        model.fit(table, y)
+
+
+def test_a_wide_table_is_not_copied_many_times():
+    sizes = []
+
+    def curve(X, top, rate):
+        sizes.append(X.size)
+        return decay_by_position(X, top, rate)
+
+    make(curve, group=0).fit(np.c_[X, np.zeros((len(y), 200))], y)
+    assert 8 * max(sizes) < 5e6
 
 
 @pytest.mark.parametrize(
