@@ -117,3 +117,13 @@ def test_many_probabilities_of_a_far_row_depend_only_on_its_direction():
         for size in (1e6, 1e30)
     )
     assert_allclose(far, near, atol=0.002)
+
+
+@pytest.mark.parametrize("independent", [False, True])
+def test_a_class_far_behind_still_counts_if_it_is_uncertain(independent):
+    mean = np.r_[0.0, -15.0, np.full(18, -40.0)][:, None]
+    covariance = np.r_[1e-6, 81.0, np.ones(18)][:, None, None]
+    covariance = covariance if independent else written_out(covariance)
+    expected = oracles.log_normal_average(lambda t: -np.logaddexp(0, -t), -15.0, 81.0)
+    got = np.exp(Softmax(20).log_probabilities(mean, covariance)[0, 1])
+    assert got == pytest.approx(np.exp(expected), abs=0.002)

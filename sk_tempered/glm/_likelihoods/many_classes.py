@@ -3,20 +3,24 @@
 Likely classes take a plain average over many fixed points. An unlikely class gets its
 mass from a tail that those would miss, and takes a few points around its own mode.
 Independent logits replace the plain average by an integral in one dimension.
-Nothing depends on the classes' ranks, so the result is continuous in the input.
+Nothing depends on the classes' ranks, so nothing jumps where two change places.
 
-Rows come first: means are (n, K), covariances (n, K, K) or (n, 1, K), and points
-(K, M), each of which also stands for its mirror image.
+Rows come first: means are (n, K), shifted to be log-probabilities,
+covariances (n, K, K) or (n, 1, K), and points (K, M), each of which also stands for
+its mirror image.
 """
 
 import numpy as np
 from scipy.special import log_softmax, logsumexp, softmax
 
+from sk_tempered._kernels.independent_softmax import independent_softmax
+from sk_tempered._kernels.jit import frozen
 from sk_tempered._threads import spans
 from sk_tempered._typing import Array
 from sk_tempered.glm._data.per_row import written_out
 
-_ENTRIES = 2**14  # of a temporary that stays in the cache
+_ENTRIES = 2**16  # of a temporary that stays in the cache
+_NEGLIGIBLE = 0.01  # the most that the classes left out of the plain average may weigh
 _UNLIKELY, _LIKELY = 1e-3, 5e-3  # between these, the two estimates are blended
 _MODE_STEPS = 12
 _NEAR_MODE = 1.0  # nats
@@ -28,35 +32,63 @@ def log_expected_softmax(
     mean: Array, covariance: Array, many: Array, few: Array
 ) -> Array:
     """Return the log-probabilities, from ``many`` points in float32 and a ``few``."""
-    mean = mean - mean.max(axis=1, keepdims=True)
+    logs, covariance = log_softmax(mean, axis=1), _rows_first(covariance)
     parts = [
-        _of_some_rows(mean[rows], covariance[rows], many, few)
-        for rows in spans(len(mean), _ENTRIES // few.size)
+        _of_some_rows(logs[rows], covariance[rows], many, few)
+        for rows in spans(len(logs), _ENTRIES // len(few) ** 2)
     ]
-    return log_softmax(np.concatenate(parts), axis=1)
-
-
-def _of_some_rows(mean: Array, covariance: Array, many: Array, few: Array) -> Array:
-    if covariance.shape[1] == 1 and covariance.max() < _WIDEST**2:
-        std = np.sqrt(covariance[:, 0])
-        plain = np.array([_integral(*row) for row in zip(mean, std, strict=True)])
-        covariance, spread = covariance * np.eye(len(few)), std[..., None] * few
-    else:
-        covariance = _around(softmax(mean, axis=1), written_out(covariance.T).T)
-        factor = np.linalg.cholesky(covariance)
-        rows = zip(mean, factor, strict=True)
-        plain, spread = np.array([_average(*row, many) for row in rows]), factor @ few
-    shifted = _around_modes(mean, covariance, spread)
-    larger = np.maximum(plain, np.exp(shifted))
-    share = ((larger - _UNLIKELY) / (_LIKELY - _UNLIKELY)).clip(0.0, 1.0)
+    plain, shifted, counts = map(np.concatenate, zip(*parts, strict=True))
+    tails = np.exp(shifted)
+    left_out = np.where(counts, 0.0, np.minimum(tails, _NEGLIGIBLE / logs.shape[1]))
+    plain = plain * (1.0 - left_out.sum(axis=1, keepdims=True)) + left_out
+    share = ((np.maximum(plain, tails) - _UNLIKELY) / (_LIKELY - _UNLIKELY)).clip(0, 1)
     # Where the unlikely classes weigh much together, the plain average knows how much.
     known, found = (
         ((1.0 - share) * proba).sum(axis=1, keepdims=True) + _LIKELY
-        for proba in (plain, np.exp(shifted))
+        for proba in (plain, tails)
     )
     with np.errstate(divide="ignore"):
         rest = shifted + np.log((1.0 - share) * known / found)
-        return np.logaddexp(np.log(share * plain), rest)
+        return log_softmax(np.logaddexp(np.log(share * plain), rest), axis=1)
+
+
+def _rows_first(covariance: Array) -> Array:
+    """Copy into C order, a part at a time, so that each entry is fetched only once."""
+    out = np.empty(covariance.shape)
+    for some in spans(out.shape[1], _ENTRIES // 4 // out[:, 0].size):
+        out[:, some] = covariance[:, some]
+    return out
+
+
+def _of_some_rows(
+    logs: Array, covariance: Array, many: Array, few: Array
+) -> tuple[Array, Array, Array]:
+    """Return the plain estimates, the shifted ones' logarithms, and which count."""
+    proba = np.exp(logs)
+    if covariance.shape[1] == 1 and covariance.max() < _WIDEST**2:
+        own, plain = covariance[:, 0], np.empty(logs.shape)
+        around = own * (1.0 - 2.0 * proba) + (own * proba**2).sum(axis=1, keepdims=True)
+        counts, std = _may_count(logs, around), np.sqrt(own)
+        independent_softmax(frozen(logs), frozen(std), frozen(counts, bool), plain)
+        covariance, spread = covariance * np.eye(len(few)), std[..., None] * few
+    else:
+        covariance = _around(proba, written_out(covariance.T).T)
+        around = np.einsum("nkk->nk", covariance)
+        counts, factor = _may_count(logs, around), np.linalg.cholesky(covariance)
+        plain, spread = np.zeros(logs.shape), factor @ few
+        for i, is_wide in enumerate(25.0 * around.max(axis=1) > _SINGLE_RANGE**2):
+            average, some = _average_wide if is_wide else _average, counts[i]
+            plain[i, some] = average(logs[i, some], factor[i, some], many)
+    return plain, _around_modes(logs, covariance, spread), counts
+
+
+def _may_count(logs: Array, variances: Array) -> Array:
+    """Tell which classes may not be negligible.
+
+    With p the softmax at the mean, and v a logit's variance around the logits' mix
+    under p, a class's chance is at most ``p exp(v / 2)``.
+    """
+    return logs + 0.5 * variances > np.log(_NEGLIGIBLE / logs.shape[1])
 
 
 def _around(proba: Array, covariance: Array) -> Array:
@@ -74,46 +106,21 @@ def _around(proba: Array, covariance: Array) -> Array:
 
 
 def _average(mean: Array, factor: Array, points: Array) -> Array:
-    """Return one row's plain average of the softmax."""
-    if np.einsum("jk,jk->j", factor, factor).max() * 25.0 > _SINGLE_RANGE**2:
-        spread = factor @ points
-        sides = (softmax(mean[:, None] + side, axis=0) for side in (spread, -spread))
-        return np.mean([side.mean(axis=1) for side in sides], axis=0)
-    spread, half = np.empty(points.shape, points.dtype), len(mean) // 2
-    factor = factor.astype(points.dtype)
-    np.matmul(factor[:half, :half], points[:half], out=spread[:half])
-    np.matmul(factor[half:], points, out=spread[half:])
-    level = np.exp(np.maximum(mean, -2.0 * _SINGLE_RANGE)).astype(points.dtype)
-    terms = np.exp(spread, out=spread)
-    total = terms @ (1.0 / (level @ terms))
-    terms = np.reciprocal(terms, out=terms)
-    total += terms @ (1.0 / (level @ terms))
-    return np.exp(mean) * total / (2 * points.shape[1])
+    """Return one row's plain average of the softmax, in the points' precision."""
+    level = np.exp(mean, dtype=points.dtype)
+    terms = factor.astype(points.dtype) @ points
+    np.exp(terms, out=terms)
+    total = terms @ np.reciprocal(level @ terms)
+    np.reciprocal(terms, out=terms)
+    total += terms @ np.reciprocal(level @ terms)
+    return level * total / (2 * points.shape[1])
 
 
-def _integral(mean: Array, std: Array) -> Array:
-    """Return one row's probabilities, for independent logits.
-
-    Class k wins when its logit plus Gumbel noise is the largest. If those sums have
-    densities f and distribution functions F, its chance is the integral of
-    ``f_k prod(F_j for j != k)``. Both integrals take the trapezoid rule.
-    """
-    spacing = 1.0 / max(std.max(), 1.0)
-    z = spacing * np.arange(-(4.5 // spacing), 4.5 // spacing + 1.0)
-    weights = np.exp(-0.5 * z**2, dtype=np.float32)
-    low, high = (mean - 4.0 * std).max() - 2.5, (mean + 4.0 * std).max() + 12.0
-    levels = np.arange(low, high, 0.6, dtype=np.float32)
-    logits = (mean + z[:, None] * std).astype(np.float32)
-    rates = (logits[:, None] - levels[:, None]).reshape(len(z), -1)
-    rates = np.exp(rates.clip(-60.0, 4.0, out=rates), out=rates)
-    below = np.exp(-rates)
-    rates *= below
-    cdf, density = (
-        (weights @ terms).reshape(len(levels), -1) / weights.sum()
-        for terms in (below, rates)
-    )
-    proba = cdf.prod(axis=1, dtype=np.float64) @ (density / cdf)
-    return proba / proba.sum()
+def _average_wide(mean: Array, factor: Array, points: Array) -> Array:
+    """Return :func:`_average` where the exponentials would overflow."""
+    spread = factor @ points
+    sides = (softmax(mean[:, None] + side, axis=0) for side in (spread, -spread))
+    return np.mean([side.mean(axis=1) for side in sides], axis=0)
 
 
 def _around_modes(mean: Array, covariance: Array, spread: Array) -> Array:
@@ -150,7 +157,7 @@ def _tilts(mean: Array, covariance: Array) -> tuple[Array, Array]:
     There ``t = e_k - p``, for p the softmax at the mode. Any t gives an unbiased
     estimate, so steps fade out as the duality gap closes.
     """
-    logs, identity = log_softmax(mean, axis=1), np.eye(mean.shape[1], dtype=mean.dtype)
+    logs, identity = mean, np.eye(mean.shape[1], dtype=mean.dtype)
     proba = np.exp(logs)
     # The first step heads for the same p from every class, and needs no product.
     tilts = identity - proba[:, None]
