@@ -1,7 +1,8 @@
-"""Keeping each row with its own target when some of the data is a Dask collection.
+"""Keeping each row with its own target.
 
-Rows are paired by position, as in scikit-learn. Dask can break that in two ways: a
-shuffle returns rows in another order at every run, and ``from_pandas`` sorts them.
+Rows are paired by position, as in scikit-learn. A pandas index can show that to be a
+mistake. Dask can break it in two ways: a shuffle returns rows in another order at every
+run, and ``from_pandas`` sorts them.
 """
 
 import functools
@@ -12,6 +13,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from sk_tempered._lazy import gather, is_dask
+from sk_tempered._warnings import warn
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -22,19 +24,21 @@ _SHUFFLING_TASKS = "zpartd", "shuffle-transfer", "hash-join-transfer"
 
 
 def paired(method: Method) -> Method:
-    """Refuse a call in which the rows of ``X`` may not match the per-row arguments."""
+    """Check that the rows of ``X`` match the per-row arguments, before the call."""
     signature = inspect.signature(method)
 
     @functools.wraps(method)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if any(map(is_dask, [*args, *kwargs.values()])):
+        if any(is_dask(each) or _has_index(each) for each in [*args, *kwargs.values()]):
             given = signature.bind(*args, **kwargs).arguments
             columns = {
                 name: value
                 for name, value in given.items()
                 if name in _PER_ROW and value is not None and not np.isscalar(value)
             }
-            if columns:
+            if not any(map(is_dask, [given["X"], *columns.values()])):
+                _warn_of_other_orders({"X": given["X"], **columns})
+            elif columns:
                 _check_pairs(given["X"], columns)
         return method(*args, **kwargs)
 
@@ -44,6 +48,27 @@ def paired(method: Method) -> Method:
 def settled(X: Any) -> Any:
     """Return X with its rows in an order that holds from one pass to the next."""
     return X.persist() if _runs(X, _SHUFFLING_TASKS) else X
+
+
+def _warn_of_other_orders(arguments: dict[str, Any]) -> None:
+    indexes = [(name, v.index) for name, v in arguments.items() if _has_index(v)]
+    for name, index in indexes[1:]:
+        if _is_reordered(indexes[0][1], index):
+            warn(
+                f"{indexes[0][0]} and {name} have the same index in different orders. "
+                "Rows are paired by position, not by label. Select both from one "
+                f"frame or, if their positions do match, pass {name}.to_numpy()."
+            )
+
+
+def _is_reordered(index: Any, other: Any) -> bool:
+    if (
+        len(index) != len(other)
+        or index.nlevels != other.nlevels
+        or index.equals(other)
+    ):
+        return False
+    return bool(index.isin(other).all() and other.isin(index).all())
 
 
 def _check_pairs(X: Any, columns: dict[str, Any]) -> None:
@@ -65,7 +90,7 @@ def _check_order(X: Any, index: Any, name: str, column: Any) -> None:
         other = gather(column.index)
         if len(index) != len(other) or index.equals(other):
             return
-        if index.isin(other).all() and other.isin(index).all():
+        if _is_reordered(index, other):
             raise ValueError(
                 f"X and {name} have the same index in different orders, as after "
                 "dask's from_pandas, which sorts, or after a shuffle. Put them in one "

@@ -193,3 +193,14 @@ def test_a_position_that_is_another_columns_label_warns(kind, model, setting):
     model.fit(pd.DataFrame(np.exp(X)), y)
     with pytest.warns(UserWarning, match=f"{setting}.* takes 1 for a .* labelled 2"):
         model.fit(pd.DataFrame(np.exp(X), columns=[1, 2, 3]), y)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("argument", ["y", "sample_weight", "exposure", "clusters"])
+def test_a_series_in_another_order_than_x_warns(argument):
+    model, X, y = problem("negative_binomial")
+    X, given = frame(X), {"y": y, argument: pd.Series(y + 1)}
+    model.fit(X, **given)
+    model.fit(X.set_axis(X.index + 7), **given)
+    with pytest.warns(UserWarning, match=f"X and {argument} have the same index"):
+        model.fit(X.sort_values("b"), **given)

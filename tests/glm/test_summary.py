@@ -98,7 +98,7 @@ def test_a_weak_prior_that_is_not_weak_is_pointed_out():
     rng = np.random.default_rng(0)
     year, law = rng.integers(1980, 2000, 500), rng.integers(2, size=500)
     y = 0.02 * law * (year - 1990) + rng.normal(size=500)
-    assert "Centre" in str(
+    assert "not centred" in str(
         weak("linear").fit(np.c_[year, law, law * year], y).summary()
     )
     centred = np.c_[year, law, law * (year - 1990)]
@@ -305,3 +305,16 @@ def test_a_classifier_with_few_rows_for_each_parameter_says_so(kind, n_rows):
     assert says(weak(kind).fit(*few), "7.5 rows for each")
     assert not says(weak(kind).fit(X, y), "rows for each")
     assert not says(EVERY_MODEL[kind](prior_scale=0.1).fit(*few), "rows for each")
+
+
+@pytest.mark.parametrize("clustered", [False, True])
+@pytest.mark.parametrize("kind", ["logistic", "poisson", "softmax"])
+def test_a_reference_level_with_one_outcome_gets_no_narrow_robust_error(
+    kind, clustered
+):
+    level = np.repeat([0, 1, 2], [16, 45, 45])
+    y = (level > 0) * (np.arange(106) % (3 if kind == "softmax" else 2))
+    clusters = np.arange(106) % 20 if clustered else None
+    model = weak(kind).fit(np.eye(3)[level, 1:], y, clusters=clusters)
+    ratios = model.summary(robust=True)["std"] / model.summary()["std"]
+    assert 0.95 < ratios[0] < 1.3

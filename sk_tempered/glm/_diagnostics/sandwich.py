@@ -13,6 +13,7 @@ import numpy as np
 
 from sk_tempered._typing import Array
 from sk_tempered.glm._data.blocks import Block
+from sk_tempered.glm._data.per_row import diagonals
 from sk_tempered.glm._data.rows import Rows, Targets
 from sk_tempered.glm._diagnostics.jackknife import cluster_scores, left_out
 from sk_tempered.glm._diagnostics.loo import HIGH_LEVERAGE
@@ -25,6 +26,7 @@ from sk_tempered.glm._gaussian.families import Diagonal, Family, Full
 #: Up to this many parameters, the narrower families can afford whole matrices.
 MAX_DENSE_SIZE = 256
 _MAX_LEVERAGE = 1.0 - 1e-6
+_FEW_EVENTS = 0.5  # a predictor's variance, from which the model's own noise is added
 _CONCENTRATED = 4.0  # the jackknife's variance over that of the plain scores
 
 
@@ -49,7 +51,9 @@ def sandwich(fit: Evaluation, rows: Rows) -> Sandwich:
         bread = _inverse(family, curvature, fit.prior_precision)
         of_rows = family.covariance(bread, shape)
     under_q = UnderQ(fit.likelihood, alpha, fit.point.mean, fit.of_rows, family)
-    meat, pearson, freedom = rows.sum(partial(_row_meat, under_q, family, of_rows))
+    meat, unseen, pearson, freedom = rows.sum(
+        partial(_row_meat, under_q, family, of_rows)
+    )
     expected, seen = np.vdot(bread, curvature), np.vdot(bread, meat)
     is_concentrated = False
     if rows.targets.cluster is not None:
@@ -63,7 +67,7 @@ def sandwich(fit: Evaluation, rows: Rows) -> Sandwich:
             meat = _outer_sum(family, left_out(under_q, rows, scores, bread))
             is_concentrated = bool(np.vdot(bread, meat) > _CONCENTRATED * plain)
             seen = plain if is_concentrated else np.vdot(bread, meat)
-    meat = meat + family.from_diagonal(fit.prior_precision)
+    meat = meat + unseen + family.from_diagonal(fit.prior_precision)
     return Sandwich(
         family.sandwich(bread, meat) if family.is_dense else None,
         float(alpha * expected / max(seen, alpha * expected, 1e-300)) or 1.0,
@@ -102,11 +106,13 @@ def _row_meat(
     """Sum the scores' outer products, each over one less its leverage (HC2).
 
     A row whose leverage is near 1 is fitted exactly, and its score shows no noise.
-    There the model's own variance takes over.
+    There the model's own variance takes over. The other totals are the curvature of
+    rows with too few events near them, Pearson's statistic and its degrees of freedom.
     """
     _, gradient, curvature = under_q(block, targets)
     own = under_q.alpha * targets.weight_of_one
-    leverage = own * np.einsum("jkn,jkn->n", curvature, bread.of_predictors(block))
+    covariance = bread.of_predictors(block)
+    leverage = own * np.einsum("jkn,jkn->n", curvature, covariance)
     leverage /= max(len(gradient) - 1, 1)
     rest = 1.0 - np.minimum(
         leverage, _MAX_LEVERAGE if family.is_dense else HIGH_LEVERAGE
@@ -114,4 +120,24 @@ def _row_meat(
     squares = family.outer(gradient) / rest + (1.0 - rest) ** 4 * curvature
     meat = family.curvature(block, under_q.alpha * targets.weight * own * squares)
     pearson = gradient[0] ** 2 / np.maximum(curvature[0, 0], 1e-200)
-    return _Totals([meat, targets.weight @ pearson, targets.weight @ rest])
+    is_linked = family.is_dense and not under_q.likelihood.is_quadratic
+    vague = _vague_part(curvature, covariance) if is_linked else np.zeros(1)
+    unseen: Any = 0.0
+    if vague.any():
+        unseen = family.curvature(block, under_q.alpha * targets.weight * vague)
+    return _Totals([meat, unseen, targets.weight @ pearson, targets.weight @ rest])
+
+
+def _vague_part(curvature: Array, covariance: Array) -> Array:
+    """Return the part of each row's curvature that the scores are unlikely to show.
+
+    A log-odds or log-rate with variance v rests on about 1 / v events. With none, as in
+    a level whose outcomes are all alike, the scores are near zero by chance.
+    """
+    if len(curvature) == 1:
+        return curvature * (covariance - _FEW_EVENTS).clip(0.0, 1.0)
+    # A softmax's curvature is a sum over the pairs of classes.
+    own = diagonals(covariance)
+    part = curvature * (own + own[:, None] - 2.0 * covariance - _FEW_EVENTS).clip(0, 1)
+    np.einsum("kkn->kn", part)[...] = -part.sum(axis=1)
+    return part

@@ -160,8 +160,9 @@ def _notes_on_a_fixed_prior(fit: Fit, names: list[str], shares: Array) -> list[s
     notes = []
     if shares.max() > _NOTABLE_SHARE:
         notes.append(
-            f"The prior shapes {names[shares.argmax()]}, and effects "
-            "correlated with it. Centre columns before forming products or powers."
+            f"The prior shapes {names[shares.argmax()]} and effects correlated with "
+            "it. Look for a level with few rows or only one outcome, a full set of "
+            "indicators, or products and powers of columns that are not centred."
         )
     is_weak = np.median(shares) < _NOTABLE_SHARE
     if fit.likelihood.saturates and is_weak and rows_each < _ENOUGH_ROWS:

@@ -55,7 +55,7 @@ def log_expected_softmax(
 def _rows_first(covariance: Array) -> Array:
     """Copy into C order, a part at a time, so that each entry is fetched only once."""
     out = np.empty(covariance.shape)
-    for some in spans(out.shape[1], _ENTRIES // 4 // out[:, 0].size):
+    for some in spans(covariance.shape[1], _ENTRIES // 4 // out[:, 0].size):
         out[:, some] = covariance[:, some]
     return out
 

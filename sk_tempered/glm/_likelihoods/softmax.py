@@ -52,7 +52,7 @@ class Bound(NamedTuple):
         tol: float | None = None,
     ) -> "Bound":
         """Solve the rows, given the variances of pairs or of independent logits."""
-        tol = tol or 1e-12 * len(mean) ** 2  # the solver's widens in the same way
+        tol = tol or min(1e-12 * len(mean) ** 3, 1e-5)  # the solver's widens too
         logits, rows = frozen(mean - mean.max(axis=0)), np.arange(len(y))
         proba, out = np.empty(logits.shape), np.empty((3, len(y)))
         logsumexp_bound(logits, frozen(variance), independent, factor, tol, proba, out)
