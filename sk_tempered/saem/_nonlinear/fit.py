@@ -15,7 +15,7 @@ from sk_tempered.saem._mcmc.kernels import Trouble
 from sk_tempered.saem._nonlinear.curve import Curve
 from sk_tempered.saem._nonlinear.importance import Conditional, sample_conditional
 from sk_tempered.saem._nonlinear.information import Information, Linearization
-from sk_tempered.saem._nonlinear.pilots import Mirror, best_start
+from sk_tempered.saem._nonlinear.pilots import Mirror, Pilots
 from sk_tempered.saem._nonlinear.problem import Problem
 from sk_tempered.saem._nonlinear.scores import Scores, linearised_scores
 from sk_tempered.saem._nonlinear.structure import Population, Structure
@@ -70,7 +70,7 @@ def fit(
     rng: np.random.Generator,
 ) -> Fit:
     """Choose among the starts, run SAEM to convergence, and integrate."""
-    model, mirror = best_start(curve, y, point, alpha, n_starts, settings, rng)
+    model, mirror = Pilots(curve, y, alpha, settings, rng).choose(point, n_starts)
     solution = solve(model, settings, rng)
     problem, population = model.problem, model.unpack(solution.result.parameters)
     n_draws = _n_draws(len(problem.subjects))

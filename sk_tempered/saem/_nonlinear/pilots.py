@@ -47,39 +47,6 @@ class Mirror(NamedTuple):
         )
 
 
-def best_start(
-    curve: Curve,
-    y: Array,
-    point: Array,
-    alpha: float,
-    n_starts: int,
-    settings: Settings,
-    rng: np.random.Generator,
-) -> tuple[MixedModel, Mirror | None]:
-    """Make a short run from each pooled optimum, and return the most likely.
-
-    Between mirror images the user's guess decides, not the likelihood. They differ only
-    in which parameters are taken to be normal and independent, and that is no ground
-    for swapping what the parameters mean.
-    """
-    optima = pooled_optima(problem_at(curve, y, alpha, point), point, n_starts, rng)
-    pilots, tried, failures = _Pilots(curve, y, alpha, settings, rng), [], []
-    for nearest, *mirrors in optima:
-        try:
-            tried.append((pilots.best_from(nearest), mirrors))
-        except ValueError as error:  # another start may stay in the curve's domain
-            failures.append(error)
-    if not tried:
-        raise failures[0]
-    best, mirrors = max(tried, key=lambda entry: entry[0].log_likelihood)
-    for image in mirrors:
-        with suppress(ValueError):
-            other = pilots.best_from(image)
-            phi = other.model.population.coefficients[: len(point)]
-            return best.model, Mirror(phi, other.log_likelihood - best.log_likelihood)
-    return best.model, None
-
-
 class _Pilot(NamedTuple):
     """A model after a short run."""
 
@@ -87,7 +54,7 @@ class _Pilot(NamedTuple):
     log_likelihood: float
 
 
-class _Pilots:
+class Pilots:
     """Short runs on one data set.
 
     Their step is tuned whatever the settings say: one that suits the end of a run need
@@ -112,7 +79,32 @@ class _Pilots:
             verbose=0,
         )
 
-    def best_from(self, point: Array) -> _Pilot:
+    def choose(self, point: Array, n_starts: int) -> tuple[MixedModel, Mirror | None]:
+        """Make a short run from each pooled optimum, and return the most likely.
+
+        Between mirror images the user's guess decides, not the likelihood. They differ
+        only in which parameters are taken to be normal and independent, and that is no
+        ground for swapping what the parameters mean.
+        """
+        problem = problem_at(self.curve, self.y, self.alpha, point)
+        tried, failures = [], []
+        for nearest, *mirrors in pooled_optima(problem, point, n_starts, self.rng):
+            try:
+                tried.append((self._best_from(nearest), mirrors))
+            except ValueError as error:  # another may stay in the curve's domain
+                failures.append(error)
+        if not tried:
+            raise failures[0]
+        best, mirrors = max(tried, key=lambda entry: entry[0].log_likelihood)
+        for image in mirrors:
+            with suppress(ValueError):
+                other = self._best_from(image)
+                phi = other.model.population.coefficients[: len(point)]
+                advantage = other.log_likelihood - best.log_likelihood
+                return best.model, Mirror(phi, advantage)
+        return best.model, None
+
+    def _best_from(self, point: Array) -> _Pilot:
         """Start with no slopes, and also, if some cells are far, with better ones.
 
         A far cell holds its slope near zero, even where the likelihood is higher at a
