@@ -87,17 +87,25 @@ def _linearise(
 
 
 def move_cells(
-    u: Array, missing: Array, precision: Array, terms: Terms, rng: np.random.Generator
+    u: Array,
+    missing: Array,
+    precision: Array,
+    terms: Terms,
+    rng: np.random.Generator,
+    reversible: bool = False,
 ) -> None:
     """Move the ``missing`` cells of each row of ``u``, leaving its law unchanged.
 
     All of a row's cells are proposed at once from the linearised law. For straight
     columns within their bounds that is an exact draw. Otherwise it passes a Metropolis
     test, and slice sampling follows, which never stays put.
+
+    If ``reversible``, half the rows take those steps backward. The whole is then in
+    detailed balance, and can propose for a Metropolis test of a further factor.
     """
     size = missing.shape[1] + 4
     work = np.empty((4, size), np.intp), np.empty((size, size)), np.empty((12, size))
-    _move(u, missing, precision, terms, rng, *work)
+    _move(u, missing, precision, terms, rng, reversible, *work)
 
 
 @kernel
@@ -107,6 +115,7 @@ def _move(
     precision: Array,
     terms: Terms,
     rng: np.random.Generator,
+    reversible: bool,
     indices: Array,
     root: Array,
     vectors: Array,
@@ -123,10 +132,15 @@ def _move(
             size += missing[i, j]
         for a in range(size):
             j = holes[a]
-            z[a], v[a], slope[a] = z_of[j], v_of[j], 0.0
-            saved[0, a], saved[1, a] = u[i, z[a]], u[i, v[a]]
+            z[a], v[a] = z_of[j], v_of[j]
+            curved |= v[a] != z[a]
+        backward = reversible and rng.random() < 0.5
+        if curved and backward:
+            _slices(u, i, precision, terms, holes, size, backward, rng, places, shifts)
+        for a in range(size):
+            j = holes[a]
+            saved[0, a], saved[1, a], slope[a] = u[i, z[a]], u[i, v[a]], 0.0
             if v[a] != z[a]:
-                curved = True
                 slope[a] = _curve(u[i, z[a]], power[j], centre[j], spread[j])[1]
 
         log_ratio = -_linearise(u, i, precision, z, v, size, slope, before, root, step)
@@ -163,24 +177,41 @@ def _move(
         if not accepted:
             for a in range(size):
                 u[i, z[a]], u[i, v[a]] = saved[0, a], saved[1, a]
-        if curved or not accepted:
-            for a in range(size):
-                _slice(u, i, precision, terms, holes[a], holes[a], rng, places, shifts)
-                b = _partner(precision, v, size, a)
-                if b != a:
-                    _slice(
-                        u, i, precision, terms, holes[a], holes[b], rng, places, shifts
-                    )
+        if not (backward if curved else accepted):
+            _slices(u, i, precision, terms, holes, size, backward, rng, places, shifts)
+
+
+@kernel
+def _slices(
+    u: Array,
+    i: int,
+    precision: Array,
+    terms: Terms,
+    holes: Array,
+    size: int,
+    backward: bool,
+    rng: np.random.Generator,
+    places: Array,
+    shifts: Array,
+) -> None:
+    """Move each of a row's missing cells alone, and then with any partner."""
+    for count in range(2 * size):
+        turn = 2 * size - 1 - count if backward else count
+        j, paired = holes[turn // 2], turn % 2 == 1
+        k = _partner(precision, terms.v, holes, size, j) if paired else j
+        if k != j or not paired:
+            _slice(u, i, precision, terms, j, k, rng, places, shifts)
 
 
 @inline
-def _partner(precision: Array, v: Array, size: int, a: int) -> int:
-    """Return the cell whose value is most closely tied to a's, or a if none is."""
-    partner, best = a, _TIED**2 * precision[v[a], v[a]]
+def _partner(precision: Array, v: Array, holes: Array, size: int, j: int) -> int:
+    """Return the hole whose value is most closely tied to j's, or j if none is."""
+    partner, best = j, _TIED**2 * precision[v[j], v[j]]
     for b in range(size):
-        tie = precision[v[a], v[b]] ** 2 / precision[v[b], v[b]]
-        if b != a and tie > best:
-            partner, best = b, tie
+        k = holes[b]
+        tie = precision[v[j], v[k]] ** 2 / precision[v[k], v[k]]
+        if k != j and tie > best:
+            partner, best = k, tie
     return partner
 
 

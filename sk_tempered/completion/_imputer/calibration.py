@@ -5,14 +5,16 @@ discriminant analysis. That is too sure of itself where features are rare indica
 a small logistic regression recalibrates it: ``log p_k = log share_k + a_k + b E_k``.
 """
 
+from functools import partial
+
 import numpy as np
 
 from sk_tempered._typing import Array
+from sk_tempered.completion._imputer.laplace import Expansion, approach_mode, draw_near
 
 _INTERCEPT_PRECISION = 0.1
 _SLOPE_PRECISION = 1.0  # about a mean of 1
 _LARGEST_RATIO = 30.0
-_NEWTON_STEPS = 20
 
 
 def log_ratios(u: Array, precision: Array, span: slice, points: Array) -> Array:
@@ -57,28 +59,13 @@ class Calibration:
         """Draw the parameters from the Laplace approximation to their posterior."""
         totals = np.bincount(groups, minlength=len(ratios))
         observed = np.append(totals, ratios[groups, np.arange(len(groups))].sum())
-        value, gradient, hessian = self._expand(self.mode, ratios, observed, alpha)
-        length = 1.0
-        for _ in range(_NEWTON_STEPS):
-            step = np.linalg.solve(hessian, gradient)
-            if gradient @ step < len(step):  # so near that the expansion holds
-                self.mode = self.mode + step
-                break
-            trial = self.mode + length * step
-            expansion = self._expand(trial, ratios, observed, alpha)
-            if expansion[0] > value:
-                self.mode, (value, gradient, hessian), length = trial, expansion, 1.0
-            else:
-                length /= 4
-        noise = np.linalg.solve(
-            np.linalg.cholesky(hessian).T, rng.normal(size=len(hessian))
-        )
-        return self.mode + noise
+        expand = partial(self._expand, ratios=ratios, observed=observed, alpha=alpha)
+        self.mode, near = approach_mode(expand, self.mode)
+        return draw_near(self.mode, near.hessian, rng)
 
     def _expand(
         self, parameters: Array, ratios: Array, observed: Array, alpha: float
-    ) -> tuple[float, Array, Array]:
-        """Return the log-posterior, its gradient, and minus its Hessian."""
+    ) -> Expansion:
         logits = self.logits(parameters, ratios)
         top = logits.max(axis=0)
         chances = np.exp(logits - top)
@@ -92,7 +79,7 @@ class Calibration:
         hessian -= means @ means.T
         away = parameters - self.prior_mean
         value = observed @ parameters - np.sum(top + np.log(totals))
-        return (
+        return Expansion(
             alpha * value - away * self.prior @ away / 2,
             alpha * (observed - expected) - self.prior * away,
             alpha * hessian + np.diag(self.prior),

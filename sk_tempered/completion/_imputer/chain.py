@@ -3,6 +3,8 @@
 Every table comes from a chain of its own, which starts at a draw from the EM solution.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -11,16 +13,17 @@ from sk_tempered._kernels.augmentation import move_cells
 from sk_tempered._threads import spans
 from sk_tempered._typing import Array
 from sk_tempered.completion._imputer.columns import feature_spans
-from sk_tempered.completion._imputer.discrete import DiscreteCells
+from sk_tempered.completion._imputer.discrete import FirstTierCells, OutcomeCells
 from sk_tempered.completion._imputer.normal import JITTER
 from sk_tempered.completion._imputer.target import Target
 
 
 class Parameters(NamedTuple):
-    """The matrices P of ``exp(-u'Pu / 2)``: for the first tier, and for the others."""
+    """One draw of the law of a row."""
 
-    discrete: Array
-    continuous: Array
+    discrete: Array  # the P of the first tier's ``exp(-u'Pu / 2)``
+    continuous: Array  # and that of the normal tiers
+    outcomes: list[Array]
     fit: float  # the log-likelihood of a row, up to a constant
 
 
@@ -33,18 +36,23 @@ class Chain:
         self.table, self.spans = target.table.copy(), feature_spans(model.columns)
         self.prior = target.normal.weight * layout.prior(target.normal)
         self.missing = np.isnan(target.table.take(layout.continuous, axis=1))
+        self.incomplete = np.flatnonzero(self.missing.any(axis=1))
         self.holes = [np.flatnonzero(np.isnan(cells)) for cells in target.table.T]
         rows = target.normal.draw(target.rows, rng)
         self.u = np.column_stack(
             [np.ones(len(rows)), rows.take(layout.sources, axis=1)]
         )
         features = model.scaling.values(rows)
-        self.discrete = [
-            DiscreteCells(target, j, self.spans[j], self.table[:, j], self.u, rng)
+        self.first_tier = [
+            FirstTierCells(target, j, self.table[:, j], self.u, rng)
             for j in layout.discrete
-            if len(self.holes[j])
+            if len(self.holes[j]) and j not in layout.outcomes
         ]
-        for cells in self.discrete:
+        self.outcomes = [
+            OutcomeCells(target, j, self.table[:, j], self.u, rng)
+            for j in layout.outcomes
+        ]
+        for cells in *self.first_tier, *self.outcomes:
             cells.start(features)
         for k, j in enumerate(layout.continuous):
             self._start_continuous(k, j, features[:, self.spans[j].start])
@@ -57,12 +65,18 @@ class Chain:
 
     def draw_cells(self, parameters: Parameters) -> None:
         """Move every missing cell once."""
-        discrete, continuous, _ = parameters
-        for cells in self.discrete:
-            cells.draw(discrete, continuous)
-        for span in spans(len(self.u), min(2**13, 2**26 // len(continuous) ** 2)):
-            terms, missing = self.layout.terms, self.missing[span]
-            move_cells(self.u[span], missing, continuous, terms, self.rng)
+        discrete, continuous, slopes, _ = parameters
+        for outcome, own in zip(self.outcomes, slopes, strict=True):
+            outcome.parameters = own
+        for cells in *self.first_tier, *self.outcomes:
+            later = [o for o in self.outcomes if o.span.start > cells.span.start]
+            with self._heeding(later, cells.holes):
+                cells.draw(discrete, continuous)
+        terms, reversible = self.layout.terms, bool(self.outcomes)
+        with self._heeding(self.outcomes, self.incomplete):
+            for span in spans(len(self.u), min(2**13, 2**26 // len(continuous) ** 2)):
+                u, missing = self.u[span], self.missing[span]
+                move_cells(u, missing, continuous, terms, self.rng, reversible)
 
     def values(self) -> Array:
         """Return the table as it stands. Columns that do not vary keep their NaN."""
@@ -73,6 +87,19 @@ class Chain:
             self.table[holes, j] = drawn
         return self.table
 
+    @contextmanager
+    def _heeding(self, outcomes: list[OutcomeCells], rows: Array) -> Iterator[None]:
+        """Put a reversible move of these rows to the outcomes' Metropolis test."""
+        if not outcomes:
+            yield
+            return
+        u, table = self.u[rows], self.table[rows]
+        before = sum(outcome.log_likelihood(rows) for outcome in outcomes)
+        yield
+        after = sum(outcome.log_likelihood(rows) for outcome in outcomes)
+        undone = before - after > self.rng.standard_exponential(len(rows))
+        self.u[rows[undone]], self.table[rows[undone]] = u[undone], table[undone]
+
     def _draw_parameters(self) -> Parameters:
         """Draw the parameters, given the completed rows.
 
@@ -80,8 +107,8 @@ class Chain:
         the regression of term i on those before it. The degrees of freedom leave each
         column's residual variance unbiased, as far as its observed cells allow.
         """
-        target, (first, last_z, last_v, width) = self.target, self.layout.ends
-        alpha, fitted = target.model.factors.alpha, self.u[: target.n_fitted]
+        target, (first, *_, width) = self.target, self.layout.ends
+        alpha, fitted = target.alpha, self.u[: target.n_fitted]
         n = alpha * len(fitted)
         gram = alpha * (fitted.T @ fitted) + self.prior + n * JITTER * np.eye(width)
         ends = np.repeat(self.layout.ends, np.diff([0, *self.layout.ends]))
@@ -91,10 +118,16 @@ class Chain:
         bartlett = np.tril(self.rng.normal(size=(width, width)), -1)
         bartlett += np.diag(np.sqrt(self.rng.chisquare(freedom.clip(3))))
         root = bartlett @ np.linalg.inv(np.linalg.cholesky(gram))
-        drawn = np.r_[1:last_z, last_v:width]  # v follows from z, and has no law
-        discrete, continuous = root[1:first, :first], root[drawn[first - 1 :]]
-        fit = np.log(root[drawn, drawn]).sum()
-        return Parameters(discrete.T @ discrete, continuous.T @ continuous, fit)
+        # The values v follow from z, and the outcomes have laws of their own.
+        discrete, continuous = root[1:first, :first], root[self.layout.terms.z]
+        fit = np.log(root.diagonal()[np.r_[1:first, self.layout.terms.z]]).sum()
+        outcomes = [outcome.draw_parameters() for outcome in self.outcomes]
+        return Parameters(
+            discrete.T @ discrete,
+            continuous.T @ continuous,
+            [slopes for slopes, _ in outcomes],
+            fit + sum(own for _, own in outcomes),
+        )
 
     def _start_continuous(self, k: int, j: int, drawn: Array) -> None:
         """Move the normal law's draws inside the bounds, and work out any powers."""

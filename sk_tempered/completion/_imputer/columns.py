@@ -99,9 +99,26 @@ class Ordered:
         return int(self.groups.max()) + 1
 
     @property
+    def group_counts(self) -> Array:
+        """The total count of each group."""
+        return np.bincount(self.groups, self.counts)
+
+    @property
+    def has_ranges(self) -> bool:
+        """Whether the values of some group differ in their features."""
+        return self.n_groups < len(self.support)
+
+    @property
     def width(self) -> int:
         """The number of features."""
         return 1
+
+    def group_features(self) -> Array:
+        """Return the mean features of each group."""
+        sums = np.zeros((self.n_groups, self.width))
+        shares = self.counts / self.group_counts[self.groups]
+        np.add.at(sums, self.groups, self.features(self.support) * shares[:, None])
+        return sums
 
     def features(self, cells: Array) -> Array:
         """Return a row of features for each cell, NaN where it says nothing."""
@@ -159,6 +176,10 @@ class Categorical(Ordered):
     """Labels in no order. Each group but the first has an indicator as its feature."""
 
     @property
+    def has_ranges(self) -> bool:
+        return False
+
+    @property
     def width(self) -> int:
         return self.n_groups - 1
 
@@ -178,7 +199,7 @@ class Categorical(Ordered):
         """Return the likeliest label, and the deviation of its being right or wrong."""
         ranked = np.lexsort((-self.counts, self.groups))
         best = ranked[np.searchsorted(self.groups[ranked], np.arange(self.n_groups))]
-        share = self.counts[best] / np.bincount(self.groups, self.counts)
+        share = self.counts[best] / self.group_counts
         chances = self.probabilities(mean) * share
         # The rule of succession keeps a clipped probability short of certainty.
         total = self.counts.sum()

@@ -1,73 +1,75 @@
-"""Gibbs steps for the missing cells of a discrete column."""
+"""Gibbs steps for a discrete column: for its own law, and for its missing cells."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
 
 import numpy as np
 
 from sk_tempered._typing import Array
 from sk_tempered.completion._imputer.calibration import Calibration, log_ratios
-from sk_tempered.completion._imputer.columns import Categorical, Ordered, choose
+from sk_tempered.completion._imputer.columns import (
+    Categorical,
+    Ordered,
+    choose,
+    feature_spans,
+)
+from sk_tempered.completion._imputer.laplace import draw_near
+from sk_tempered.completion._imputer.outcomes import Logit
 from sk_tempered.completion._imputer.target import Target
 
 
-class DiscreteCells:
+class DiscreteCells(ABC):
     """Writes column j's draws into a chain's ``cells`` and its terms ``u``."""
 
     def __init__(
-        self,
-        target: Target,
-        j: int,
-        features: slice,
-        cells: Array,
-        u: Array,
-        rng: np.random.Generator,
+        self, target: Target, j: int, cells: Array, u: Array, rng: np.random.Generator
     ) -> None:
         column, scaling = target.model.columns[j], target.model.scaling
         assert isinstance(column, Ordered)
         self.target, self.column, self.rng = target, column, rng
         self.cells, self.u, self.holes = cells, u, np.flatnonzero(np.isnan(cells))
-        self.features, self.span = features, target.layout.discrete[j]
+        self.features = features = feature_spans(target.model.columns)[j]
+        self.span = target.layout.discrete[j]
         self.offset, self.scale = scaling.offset[features], scaling.scale[features]
         self.counts = column.allowed(*target.bounds[:, j])
-        totals = np.bincount(column.groups, column.counts)
         with np.errstate(divide="ignore"):
-            self.log_allowed = np.log(np.bincount(column.groups, self.counts) / totals)
-        sums = np.zeros((column.n_groups, column.width))
-        np.add.at(
-            sums, column.groups, self._terms(column.support) * column.counts[:, None]
-        )
-        self.calibration = Calibration(totals / totals.sum(), sums / totals[:, None])
+            allowed = np.bincount(column.groups, self.counts) / column.group_counts
+            self.log_allowed = np.log(allowed)
+        self.points = (column.group_features() - self.offset) / self.scale
 
     def start(self, features: Array) -> None:
         """Turn a normal law's draws of all the features into values."""
         column, drawn = self.column, features[self.holes, self.features]
         if isinstance(column, Categorical):
             groups = choose(column.probabilities(drawn).T, self.rng)
-            self._set(column.pick(groups, self.counts, self.rng))
+            self.set(column.pick(groups, self.counts, self.rng))
         else:
-            self._set(column.nearest(drawn[:, 0], self.counts > 0))
+            self.set(column.nearest(drawn[:, 0], self.counts > 0))
 
     def draw(self, discrete: Array, continuous: Array) -> None:
-        """Draw from the first tier's law, times the likelihood of the other tiers."""
-        column, groups = self.column, self.column.group_of(self.cells)
-        logits = self._first_tier(discrete, groups) + self.log_allowed[:, None]
-        rows, each = self.u[self.holes], np.arange(len(self.holes))
-        if isinstance(column, Categorical) or column.n_groups == len(self.counts):
-            logits += log_ratios(rows, continuous, self.span, self.calibration.points)
-            self._set(column.pick(self._choose(logits), self.counts, self.rng))
+        """Draw from the column's own law, times the likelihood of the normal tiers."""
+        column, rows = self.column, self.u[self.holes]
+        logits = self._own_logits(discrete) + self.log_allowed[:, None]
+        if not column.has_ranges:
+            logits += log_ratios(rows, continuous, self.span, self.points)
+            self.set(column.pick(self._choose(logits), self.counts, self.rng))
             return
         # A value drawn from each group stands for it, and the present one for its own.
+        present, each = self.cells[self.holes], np.arange(len(self.holes))
         candidates = column.pick(np.indices(logits.shape)[0], self.counts, self.rng)
-        candidates[groups[self.holes], each] = self.cells[self.holes]
+        candidates[column.group_of(present), each] = present
         v, k = self._terms(candidates.ravel()).reshape(logits.shape), self.span.start
         logits -= v * (rows @ continuous[k] + continuous[k, k] * (v / 2 - rows[:, k]))
-        self._set(candidates[self._choose(logits), each])
+        self.set(candidates[self._choose(logits), each])
 
-    def _first_tier(self, precision: Array, groups: Array) -> Array:
-        """Return the holes' logits, under a fresh draw of the calibration."""
-        calibration, n = self.calibration, self.target.n_fitted
-        ratios = calibration.ratios(self.u[:, : len(precision)], precision, self.span)
-        alpha = self.target.model.factors.alpha
-        parameters = calibration.draw(ratios[:, :n], groups[:n], alpha, self.rng)
-        return calibration.logits(parameters, ratios[:, self.holes])
+    def set(self, values: Array) -> None:
+        """Fill the holes."""
+        self.cells[self.holes] = values
+        self.u[self.holes, self.span] = self._terms(values)
+
+    @abstractmethod
+    def _own_logits(self, discrete: Array) -> Array:
+        """Return a row for each group, and a column for each hole."""
 
     def _choose(self, logits: Array) -> Array:
         return choose(np.exp(logits - logits.max(axis=0)), self.rng)
@@ -75,6 +77,50 @@ class DiscreteCells:
     def _terms(self, values: Array) -> Array:
         return (self.column.features(values) - self.offset) / self.scale
 
-    def _set(self, values: Array) -> None:
-        self.cells[self.holes] = values
-        self.u[self.holes, self.span] = self._terms(values)
+
+class FirstTierCells(DiscreteCells):
+    """A column whose own law is given the rest of the first tier."""
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        """The regression, which is drawn afresh for every draw of the cells."""
+        totals = self.column.group_counts
+        return Calibration(totals / totals.sum(), self.points)
+
+    def _own_logits(self, discrete: Array) -> Array:
+        calibration, n = self.calibration, self.target.n_fitted
+        ratios = calibration.ratios(self.u[:, : len(discrete)], discrete, self.span)
+        groups, alpha = self.column.group_of(self.cells[:n]), self.target.alpha
+        parameters = calibration.draw(ratios[:, :n], groups, alpha, self.rng)
+        return calibration.logits(parameters, ratios[:, self.holes])
+
+
+class OutcomeCells(DiscreteCells):
+    """A column that is regressed on the terms before it, and on the plain values."""
+
+    def __init__(
+        self, target: Target, j: int, cells: Array, u: Array, rng: np.random.Generator
+    ) -> None:
+        super().__init__(target, j, cells, u, rng)
+        self.logit = Logit.of(self.column)
+        self.covariates = np.r_[1 : self.span.start, slice(*target.layout.ends[1:3])]
+        self.mode = self.parameters = self.logit.start(len(self.covariates))
+
+    def draw_parameters(self) -> tuple[Array, float]:
+        """Return a draw given the completed rows, and the log-likelihood of a row."""
+        n, alpha = self.target.n_fitted, self.target.alpha
+        x, groups = self.u[:n, self.covariates], self.column.group_of(self.cells[:n])
+        self.mode, near = self.logit.fit(x, groups, alpha, self.mode)
+        return draw_near(self.mode, near.hessian, self.rng), near.value / (alpha * n)
+
+    def log_likelihood(self, rows: Array) -> Array:
+        """Return the log-probability of the values that these rows now have."""
+        groups = self.column.group_of(self.cells[rows])
+        return self._log_chances(rows)[groups, np.arange(len(rows))]
+
+    def _own_logits(self, discrete: Array) -> Array:
+        return self._log_chances(self.holes)
+
+    def _log_chances(self, rows: Array) -> Array:
+        x = self.u[np.ix_(rows, self.covariates)]
+        return self.logit.log_chances(self.parameters, x)

@@ -5,8 +5,10 @@
    *straight* one as it is.
 3. Straight columns that also follow the curved ones' plain values v.
 
-So a response may be linear in a skewed predictor or in its logarithm. A row is a vector
-of *terms*: 1, the first tier's features, the second tier, the values v, the third tier.
+A discrete column that follows v is an *outcome*, and comes right after the z. So any
+response may be linear in a skewed predictor or in its logarithm. A row is a vector of
+*terms*: 1, the first tier's features, the z, the outcomes' features, the rest of the
+second tier, the values v, the third tier.
 """
 
 from dataclasses import dataclass
@@ -18,9 +20,10 @@ import numpy as np
 from sk_tempered._kernels.augmentation import Terms
 from sk_tempered._threads import Workers
 from sk_tempered._typing import Array
-from sk_tempered.completion._imputer.columns import Continuous, feature_spans
+from sk_tempered.completion._imputer.columns import Continuous, Ordered, feature_spans
 from sk_tempered.completion._imputer.model import Model
 from sk_tempered.completion._imputer.normal import Normal
+from sk_tempered.completion._imputer.outcomes import choose_outcomes
 from sk_tempered.completion._imputer.tiers import CURVATURE, Curve, choose_tiers
 
 
@@ -28,12 +31,13 @@ from sk_tempered.completion._imputer.tiers import CURVATURE, Curve, choose_tiers
 class Layout:
     """Where each column's terms lie in a row."""
 
-    discrete: dict[int, slice]  # by column
+    discrete: dict[int, slice]  # by column, outcomes included
+    outcomes: list[int]
     continuous: list[int]  # the columns that ``terms`` describes
     curves: dict[int, Curve]
     terms: Terms
     sources: Array  # for each term after the 1, its standardised feature
-    ends: tuple[int, int, int, int]  # of the first two tiers, of v and of the third
+    ends: list[int]  # of the first two tiers, of v and of the third
 
     @classmethod
     def choose(
@@ -41,62 +45,35 @@ class Layout:
     ) -> Self:
         """Lay out a model, given its cleaned table and that table's features."""
         scaling, columns = model.scaling, model.columns
-        spans, place = feature_spans(columns), np.cumsum(scaling.varying) - 1
+        place = np.cumsum(scaling.varying) - 1
         own = {
             j: place[span]
-            for j, span in enumerate(spans)
+            for j, span in enumerate(feature_spans(columns))
             if columns[j].width and scaling.varying[span].all()
         }
-        continuous = {j: c for j in own if isinstance(c := columns[j], Continuous)}
+        curves, outcomes, last = _roles(model, own, table, rows, workers)
+        continuous = [j for j in own if isinstance(columns[j], Continuous)]
+        first = [j for j in own if j not in continuous and j not in outcomes]
+        straight = [j for j in continuous if j not in curves and j not in last]
+        parts = first, [*curves, *outcomes, *straight], [*curves], last
         sources: list[int] = []
-        discrete = {}
-        for j in sorted(own.keys() - continuous.keys()):
-            discrete[j] = slice(1 + len(sources), 1 + len(sources) + len(own[j]))
-            sources.extend(own[j])
-        curves = {
-            j: Curve.of(column, scaling.scale[spans[j].start])
-            for j, column in continuous.items()
-            if column.power < 1
-        }
-        last: list[int] = []
-        if curves:
-            assert model.normal is not None
-            curved, followers = choose_tiers(
-                model.normal,
-                rows,
-                np.column_stack(
-                    [curve.forward(table[:, j]) for j, curve in curves.items()]
-                ),
-                list(curves.values()),
-                np.array([own[j][0] for j in curves]),
-                np.array(sources, np.intp),
-                workers,
-            )
-            curves = dict(compress(curves.items(), curved))
-            last = [j for j in continuous if own[j][0] in followers]
-        second = [
-            *curves,
-            *(j for j in continuous if j not in curves and j not in last),
-        ]
-        first, order = 1 + len(sources), second + last
-        sources.extend(own[j][0] for j in [*second, *curves, *last])
-        width = 1 + len(sources)
-        ends = first, first + len(second), width - len(last), width
-        z = np.r_[ends[0] : ends[1], ends[2] : ends[3]]
-        v = np.r_[ends[1] : ends[2], z[len(curves) :]]
-
-        entries = []
-        for j in order:
-            k = spans[j].start
-            offset, scale = scaling.offset[k], scaling.scale[k]
-            limits = np.array(continuous[j].draw_bounds(*bounds[:, j]))
-            if curve := curves.get(j):
-                zero = (curve.shift + offset) / scale
-                entries.append([*curve[2:], zero, *curve.forward(limits)])
-            else:
-                entries.append([1.0, 0.0, 1.0, 0.0, *(limits - offset) / scale])
-        terms = Terms(z, v, *np.reshape(entries, (-1, 6)).T.copy())
-        return cls(discrete, order, curves, terms, np.array(sources, np.intp), ends)
+        z: dict[int, int] = {}  # a column's first term, and its last
+        v: dict[int, int] = {}
+        ends = []
+        for part in parts:
+            for j in part:
+                v[j] = 1 + len(sources)
+                z.setdefault(j, v[j])
+                sources.extend(own[j])
+            ends.append(1 + len(sources))
+        discrete = {j: slice(z[j], z[j] + len(own[j])) for j in first + outcomes}
+        order = [*curves, *straight, *last]
+        terms = Terms(
+            *(np.array([at[j] for j in order], np.intp) for at in (z, v)),
+            *_shapes(model, order, curves, bounds),
+        )
+        features = np.array(sources, np.intp)
+        return cls(discrete, outcomes, order, curves, terms, features, ends)
 
     def prior(self, normal: Normal) -> Array:
         """Return the prior covariance of the terms, with zeros for the 1."""
@@ -104,3 +81,48 @@ class Layout:
         values = np.arange(self.ends[1], self.ends[2])
         prior[values, values] += CURVATURE
         return prior
+
+
+def _roles(
+    model: Model, own: dict[int, Array], table: Array, rows: Array, workers: Workers
+) -> tuple[dict[int, Curve], list[int], list[int]]:
+    """Return the curves, the outcomes and the third tier, given ``own`` features."""
+    assert model.normal is not None
+    scale = model.scaling.scale[model.scaling.varying]
+    discrete = {j: c for j in own if isinstance(c := model.columns[j], Ordered)}
+    curves = {
+        j: Curve.of(column, scale[own[j][0]])
+        for j in own
+        if isinstance(column := model.columns[j], Continuous) and column.power < 1
+    }
+    if not curves:
+        return {}, [], []
+    skewed = np.array([own[j][0] for j in curves])
+    powers = np.column_stack([c.forward(table[:, j]) for j, c in curves.items()])
+    upstream = np.array([k for j in discrete for k in own[j]], np.intp)
+    curved, followers = choose_tiers(
+        model.normal, rows, powers, list(curves.values()), skewed, upstream, workers
+    )
+    return (
+        dict(compress(curves.items(), curved)),
+        choose_outcomes(discrete, table, powers[:, curved], rows[:, skewed[curved]]),
+        [j for j in own if own[j][0] in followers],
+    )
+
+
+def _shapes(
+    model: Model, order: list[int], curves: dict[int, Curve], bounds: Array
+) -> Array:
+    """Return the fields of :class:`Terms` from ``power`` on, for these columns."""
+    spans, entries = feature_spans(model.columns), []
+    for j in order:
+        column, k = model.columns[j], spans[j].start
+        assert isinstance(column, Continuous)
+        offset, scale = model.scaling.offset[k], model.scaling.scale[k]
+        limits = np.array(column.draw_bounds(*bounds[:, j]))
+        if curve := curves.get(j):
+            zero = (curve.shift + offset) / scale
+            entries.append([*curve[2:], zero, *curve.forward(limits)])
+        else:
+            entries.append([1.0, 0.0, 1.0, 0.0, *(limits - offset) / scale])
+    return np.reshape(entries, (-1, 6)).T.copy()

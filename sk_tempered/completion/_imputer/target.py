@@ -47,13 +47,18 @@ class Target:
         normal, _ = run_em(normal, fitted, alpha, _EM_STEPS, _EM_TOL, workers)
         return cls(model, normal, layout, table, rows, bounds, n_fitted)
 
+    @property
+    def alpha(self) -> float:
+        """The power of the likelihood."""
+        return self.model.factors.alpha
+
     def rate(self, rng: np.random.Generator, workers: Workers) -> float:
         """Estimate the largest fraction of missing information.
 
         That is the rate at which EM converges and a chain forgets. Power iteration on
         the derivative of EM's map finds it.
         """
-        normal, alpha = self.normal, self.model.factors.alpha
+        normal, alpha = self.normal, self.alpha
         rows = self.rows[: self.n_fitted]
         root, whitener = np.linalg.cholesky(normal.covariance), normal.whitener
         base = normal.step(rows, alpha, workers).covariance
@@ -78,7 +83,8 @@ def _for_draws(normal: Normal, layout: Layout, rows: Array) -> Normal:
     width = len(layout.sources)
     weight = min(width * float(width / np.median(normal.counts)) ** 4, normal.weight)
     # Nothing would hold a rare level's effect on a column that its rows all lack.
-    discrete = layout.sources[: layout.ends[0] - 1]
+    places = [k for span in layout.discrete.values() for k in np.r_[span]]
+    discrete = layout.sources[np.array(places, np.intp) - 1]
     terms, seen = rows[:, discrete], ~np.isnan(rows).T * 1.0
     both, known = (seen @ ~np.isnan(terms)).clip(1), np.nan_to_num(terms)
     information = seen @ known**2 - (seen @ known) ** 2 / both
