@@ -95,6 +95,14 @@ def add_strip_product(
 
 
 @kernel
+def distribute(items: Array, keys: Array, cursors: Array, out: Array) -> None:
+    """Put each item at its key's cursor in ``out``, as a counting sort does."""
+    for n in range(len(items)):
+        out[cursors[keys[n]]] = items[n]
+        cursors[keys[n]] += 1
+
+
+@kernel
 def paired_dots(
     left: Array, rows: Array, right: Array, columns: Array, scale: Array, out: Array
 ) -> None:

@@ -10,7 +10,9 @@ from scipy import sparse
 from sk_tempered._kernels.jit import frozen
 from sk_tempered._kernels.sparse_sums import pattern_sums
 from sk_tempered._storage import record
+from sk_tempered._threads import spans
 from sk_tempered._typing import Array
+from sk_tempered.completion._data.pieces import PIECE, gathered
 
 
 @record("completion.cells")
@@ -132,9 +134,12 @@ class Cells:
         firsts = run_starts(self.rows, self.indices)
         if len(firsts) == len(self.indices):
             return self
-        weight, total = (np.add.reduceat(x, firsts) for x in (self.weight, self.total))
-        indptr = firsts.searchsorted(self.indptr)
-        return type(self)(indptr, self.indices[firsts], weight, total, self.n_columns)
+        weight, total = (_run_sums(x, firsts) for x in (self.weight, self.total))
+        indptr, indices = (
+            firsts.searchsorted(self.indptr),
+            gathered(self.indices, firsts),
+        )
+        return type(self)(indptr, indices, weight, total, self.n_columns)
 
     def overwritten(self, new: Self) -> Self:
         """Return ``new``, which has the same rows, and the cells here that it lacks."""
@@ -159,7 +164,9 @@ class Cells:
         """Multiply the 0/1 matrix of these cells by ``table``, which may be short."""
         out = np.empty((len(self.indptr) - 1, table.shape[1]))
         indptr, indices = frozen(self.indptr, np.int64), frozen(self.indices, np.int32)
-        pattern_sums(indptr, indices, frozen(table), out)
+        table, step = frozen(table), 8 * PIECE * len(out) // max(len(indices), 1)
+        for rows in spans(len(out), step):
+            pattern_sums(indptr[rows.start : rows.stop + 1], indices, table, out[rows])
         return out
 
     def scaled(self, by_column: Array) -> Self:
@@ -174,9 +181,19 @@ class Cells:
 
 def run_starts(*keys: Array) -> Array:
     """Return the positions at which any of these sorted keys takes a new value."""
-    changes = np.ones(len(keys[0]), bool)
-    changes[1:] = np.any([key[1:] != key[:-1] for key in keys], axis=0)
+    changes = np.zeros(len(keys[0]), bool)
+    changes[:1] = True
+    for key in keys:
+        changes[1:] |= key[1:] != key[:-1]
     return np.flatnonzero(changes)
+
+
+def _run_sums(data: Array, firsts: Array) -> Array:
+    sums = np.empty(len(firsts))
+    for span in spans(len(firsts), PIECE):
+        stop = firsts[span.stop] if span.stop < len(firsts) else len(data)
+        np.add.reduceat(data[:stop], firsts[span], out=sums[span])
+    return sums
 
 
 def _as_complex(real: Array, imaginary: Array) -> Array:

@@ -1,14 +1,21 @@
 """The observations one by one, for noise models that weigh each on its own."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 
 from sk_tempered._kernels.jit import frozen
-from sk_tempered._kernels.sparse_sums import paired_dots
 from sk_tempered._typing import Array
 from sk_tempered.completion._data.cells import Cells, run_starts
+from sk_tempered.completion._data.pieces import (
+    PIECE,
+    elementwise,
+    gathered,
+    group_starts,
+    sorted_by,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,28 +40,20 @@ class Entries:
         cls, rows: Array, columns: Array, values: Array, weights: Array
     ) -> Self:
         """Sort observations, in which every row and column must appear."""
-        shape = int(rows.max()) + 1, int(columns.max()) + 1
-        order = np.argsort(keys := rows.astype(np.int64) * shape[1] + columns)
-        if len(run_starts(keys[order])) == len(keys):
-            weights = _permuted(weights, order)
-        else:
-            order = np.lexsort((values, keys))
-            firsts = run_starts(keys[order], values[order])
-            order, weights = order[firsts], np.add.reduceat(weights[order], firsts)
-        rows, columns = frozen(rows[order], np.int32), frozen(columns[order], np.int32)
-        indptr = np.append(0, np.cumsum(np.bincount(rows)))
-        pattern = Cells(indptr, columns, weights, weights, shape[1])
-        flipped = pattern.matrix(np.arange(len(rows), dtype=np.uint32)).tocsc()
-        return cls(
-            rows,
-            columns,
-            values[order],
-            weights,
-            shape,
-            (indptr, flipped.indptr.astype(np.int64)),
-            flipped.data,
-            frozen(flipped.indices, np.int32),
-        )
+        starts = group_starts(rows), group_starts(columns)
+        order = np.arange(len(rows), dtype=np.uint32)
+        order = sorted_by(rows, starts[0], sorted_by(columns, starts[1], order))
+        rows, columns, values = (gathered(x, order) for x in (rows, columns, values))
+        weights = _permuted(weights, order)
+        if len(firsts := run_starts(rows, columns)) < len(rows):
+            kept, weights = _without_copies(firsts, values, weights)
+            rows, columns, values = (gathered(x, kept) for x in (rows, columns, values))
+            starts = group_starts(rows), group_starts(columns)
+        rows, columns = frozen(rows, np.int32), frozen(columns, np.int32)
+        order = sorted_by(columns, starts[1], np.arange(len(rows), dtype=np.uint32))
+        shape = len(starts[0]) - 1, len(starts[1]) - 1
+        flipped = frozen(gathered(rows, order), np.int32)
+        return cls(rows, columns, values, weights, shape, starts, order, flipped)
 
     @property
     def codes(self) -> tuple[Array, Array]:
@@ -65,12 +64,15 @@ class Entries:
         """Group a weight and a weighted value for each entry by row or by column."""
         if side == 0:
             return Cells(self.indptrs[0], self.columns, weight, total, self.shape[1])
-        weight, total = _permuted(weight, self.by_column), total[self.by_column]
+        weight, total = (
+            _permuted(weight, self.by_column),
+            gathered(total, self.by_column),
+        )
         return Cells(self.indptrs[1], self.rows_by_column, weight, total, self.shape[0])
 
     def both_orders(self, data: Array) -> tuple[Array, Array]:
         """Return a number for each entry, sorted by row and sorted by column."""
-        return data, data[self.by_column]
+        return data, gathered(data, self.by_column)
 
     def sums(self, side: int, data: Array) -> Array:
         """Add up a number for each entry over each row, or each column."""
@@ -80,12 +82,29 @@ class Entries:
 
     def outer(self, by_row: Array, by_column: Array) -> Array:
         """Return the product of each entry's row's number and its column's."""
-        left, right = frozen(by_row[:, None]), frozen(by_column[:, None])
-        product = np.empty(len(self.rows))
-        paired_dots(left, self.rows, right, self.columns, np.ones(1), product)
-        return product
+        return elementwise(lambda i, j: by_row.take(i) * by_column.take(j), *self.codes)
+
+
+def _without_copies(
+    firsts: Array, values: Array, weights: Array
+) -> tuple[Array, Array]:
+    """Return the position and total weight of each cell's distinct values, ascending.
+
+    The observations are sorted by cell, and each cell's begin at one of ``firsts``.
+    """
+    bounds, kept, totals = np.append(firsts, len(values)), [], []
+    cuts = np.unique(bounds.searchsorted([*range(0, len(values), PIECE), len(values)]))
+    for a, b in pairwise(cuts):
+        cells = np.arange(b - a).repeat(np.diff(bounds[a : b + 1]))
+        # Complex numbers sort by one part and then the other, quickly if nearly sorted.
+        keys = cells + 1j * values[bounds[a] : bounds[b]]
+        order = bounds[a] + keys.argsort(kind="stable")
+        distinct = run_starts(cells, values[order])
+        kept.append(order[distinct].astype(np.uint32))
+        totals.append(np.add.reduceat(weights[order], distinct))
+    return np.concatenate(kept), np.concatenate(totals)
 
 
 def _permuted(weights: Array, order: Array) -> Array:
     """Reorder weights, at no cost in the usual case that they are all equal."""
-    return weights if weights.min() == weights.max() else weights[order]
+    return weights if weights.min() == weights.max() else gathered(weights, order)

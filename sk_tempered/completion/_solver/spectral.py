@@ -7,6 +7,7 @@ import numpy as np
 from sk_tempered._threads import Workers
 from sk_tempered._typing import Array
 from sk_tempered.completion._data.cells import Cells
+from sk_tempered.completion._data.pieces import elementwise
 from sk_tempered.completion._solver.products import product
 
 _OVERSAMPLING = 8
@@ -77,7 +78,8 @@ def probe(cells: Cells, size: int, rng: np.random.Generator) -> Array:
     They are random Fourier features of a fingerprint of the row's values.
     """
     size = min(size, cells.shape[0])
-    fingerprint = cells.row_sums(np.cos(1.0 + 3.0 * cells.total / cells.weight))
+    marks = elementwise(lambda t, w: np.cos(1 + 3 * t / w), cells.total, cells.weight)
+    fingerprint = cells.row_sums(marks)
     frequency, phase = rng.normal(scale=30.0, size=(2, size))
     waves = np.sin(np.outer(fingerprint, frequency) + phase)
     return waves + rng.normal(scale=1e-9, size=waves.shape)  # parts equal rows

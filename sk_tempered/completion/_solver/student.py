@@ -3,7 +3,9 @@
 import numpy as np
 from scipy.special import betaln
 
+from sk_tempered._threads import spans
 from sk_tempered._typing import Array
+from sk_tempered.completion._data.pieces import PIECE
 
 NORMAL_DOF = 1e12
 
@@ -26,9 +28,9 @@ def trust(errors: Array, dof: float) -> Array:
 
 def log_density(errors: Array, weights: Array, dof: float) -> float:
     """Return the weighted log-density of the standard t."""
-    terms = errors / dof
-    tails = (dof + 1) / 2 * (weights @ np.log1p(terms, out=terms))
-    return weights.sum() * _log_peak(dof, 1.0) - tails
+    pieces = spans(len(errors), PIECE)
+    tails = sum(weights[span] @ np.log1p(errors[span] / dof) for span in pieces)
+    return weights.sum() * _log_peak(dof, 1.0) - (dof + 1) / 2 * tails
 
 
 def bound(error: float, trust: Array, weights: Array, dof: float) -> float:
