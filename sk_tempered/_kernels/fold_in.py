@@ -51,13 +51,13 @@ def solve_ids(
 ) -> int:
     """Solve for each row of the CSR ``(indptr, indices, weight, weight * value)``.
 
-    Return the number of rows that did not converge.
+    The prior has a row for each. Return the number of rows that did not converge.
     """
     indptr, indices, weights, totals = cells
-    width, size = len(prior_std), other.second.shape[1]
+    width, size = prior_std.shape[1], other.second.shape[1]
     gram, linear, one = np.empty((1, size)), np.empty((1, width)), np.ones((1, 1))
-    pivots, misfit = np.empty((1, width)), np.empty((1, 1))
-    batch = Problems(_lanes(size), _lanes(width), _lanes(1), _lanes(width))
+    pivots, misfit, plain = np.empty((1, width)), np.empty((1, 1)), np.ones((1, 1))
+    batch = Problems(_lanes(size), _lanes(width), _lanes(1), _lanes(width), _lanes(1))
     solved = Solutions(_lanes(width), batch.gram, _lanes(width), _lanes(1))
     work = batch, solved, _lanes(size + width + 1), _lanes(6 * (width + 1))
     is_ordinal, failures = len(noise.edges) > 0, 0
@@ -69,10 +69,10 @@ def solve_ids(
             totals[own] / weights[own],
         )
         mean, second = out.mean[i], out.second[i]
-        problem = Problems(gram, linear, one, prior_mean[i : i + 1])
+        problem = Problems(gram, linear, one, prior_mean[i : i + 1], plain)
         solution = Solutions(out.mean[i : i + 1], out.second[i : i + 1], pivots, misfit)
         cell, sites = np.zeros((2, len(ids))), np.zeros((2, len(ids)))
-        _start(prior_mean[i], prior_std, mean, second)
+        _start(prior_mean[i], prior_std[i], mean, second)
         dof, scale_dof, is_wary = noise.dof, noise.scale_dof, noise.wary_dof < np.inf
         if (
             is_ordinal
@@ -106,7 +106,7 @@ def solve_ids(
             if step > 0 and scale_dof < np.inf:
                 precision = (scale_dof + weight.sum()) / (scale_dof + scatter)
             one[0, 0] = 1.0 if is_ordinal else precision
-            solve_batches(problem, prior_std, diagonal, solution, *work)
+            solve_batches(problem, prior_std[i], diagonal, solution, *work)
             if reweighs:
                 move = _move_cells(mean, second, ids, other, cell)
             change = move * precision / noise.variance + (precision / before - 1) ** 2

@@ -28,6 +28,7 @@ class Problems(NamedTuple):
     linear: Array  # (n, width)
     precision: Array  # (n, 1)
     prior_mean: Array  # (n, width)
+    stretch: Array  # (n, 1): a factor of the prior's standard deviations
 
 
 class Solutions(NamedTuple):
@@ -49,10 +50,10 @@ def solve_blocks(
     """
     width, size = len(prior_std), problems.gram.shape[1]
     gram, *buffers, system, pending = workspaces(
-        [size, width, 1, width, width, width, 1, size + width + 1, 6 * (width + 1)]
+        [size, width, 1, width, 1, width, width, 1, size + width + 1, 6 * (width + 1)]
     )
-    batch = Problems(gram, *buffers[:3])
-    solved = Solutions(buffers[3], gram, *buffers[4:])  # shared, to fit the L1 cache
+    batch = Problems(gram, *buffers[:4])
+    solved = Solutions(buffers[4], gram, *buffers[5:])  # shared, to fit the L1 cache
     solve_batches(problems, prior_std, diagonal, out, batch, solved, system, pending)
 
 
@@ -69,7 +70,7 @@ def solve_batches(
 ) -> None:
     """Do the work of :func:`solve_blocks`, in workspaces of ``LANES`` columns."""
     for first in range(0, len(problems.gram), LANES):
-        for field in range(4):
+        for field in range(5):
             to_lanes(problems[field], first, batch[field])
         _whiten(batch, prior_std, system, solved.pivots)
         _invert(system, prior_std, pending, not diagonal, solved.pivots)
@@ -89,10 +90,12 @@ def _whiten(batch: Problems, prior_std: Array, system: Array, diagonal: Array) -
 
     One further row takes the gradient of the log-likelihood at the prior mean.
     """
-    width, precision = len(prior_std), load(batch.precision, 0)
+    width, stretch = len(prior_std), load(batch.stretch, 0)
+    precision = stretch * load(batch.precision, 0)
     p, last = 0, _packed(width, 0)
     for a in range(width):
-        scale, mean = precision * splat(prior_std[a]), load(batch.prior_mean, a)
+        scale = precision * stretch * splat(prior_std[a])
+        mean = load(batch.prior_mean, a)
         gradient = load(batch.linear, a)
         for b in range(a):
             entry = load(batch.gram, p + b)
@@ -179,16 +182,19 @@ def _unwhiten(
     system: Array, batch: Problems, prior_std: Array, diagonal: bool, solved: Solutions
 ) -> None:
     """Read the moments of z off the swept system."""
-    width, misfit = len(prior_std), splat(0.0)
+    width, misfit, stretch = len(prior_std), splat(0.0), load(batch.stretch, 0)
     p = 0
     for a in range(width):
-        std = splat(prior_std[a])
+        std = stretch * splat(prior_std[a])
+        stretched = std * stretch
         mean = load(batch.prior_mean, a) + std * load(system, _packed(width, a))
         store(solved.mean, a, mean)
         half = splat(0.0) - mean * load(batch.linear, a)
         for b in range(a):
             other_std = splat(0.0 if diagonal else prior_std[b])
-            second = mean * load(solved.mean, b) - std * other_std * load(system, p)
+            second = mean * load(solved.mean, b) - stretched * other_std * load(
+                system, p
+            )
             half = half + second * load(batch.gram, p)
             store(solved.second, p, second)
             p += 1

@@ -111,6 +111,12 @@ def elbo(model, X, y, weights):
     return total
 
 
+def _stretches(cells, limit):
+    rows = map(np.sort, np.split(cells.total / cells.weight, cells.indptr[1:-1]))
+    gaps = [v[-1 - len(v) // 4] - v[len(v) // 4] if len(v) > 5 else 0 for v in rows]
+    return np.maximum(np.array(gaps)[:, None] / 1.349 / limit, 1)
+
+
 def _side_terms(model, s):
     """Return the terms free of gamma, and each slot's squares that gamma divides."""
     prior, table = model._model.sides[s].prior, tables(model)[s]
@@ -119,9 +125,11 @@ def _side_terms(model, s):
     free = [s] * model.fit_bias + list(range(2, mean.shape[1]))
     block = covariance[:, free][:, :, free]
     terms = np.linalg.slogdet(2 * np.pi * np.e * block).logabsdet.sum() / 2
-    x = covariates(
-        prior.pattern, cells.transposed() if s else cells, table.features[:-1]
-    )
+    cells = cells.transposed() if s else cells
+    stretch = _stretches(cells.merged(), prior.spread_limit)
+    terms -= len(free) * np.log(stretch).sum()
+    x = covariates(prior.pattern, cells, table.features[:-1]) / stretch
+    mean, covariance = mean / stretch, covariance / stretch[:, None] ** 2
     if x.shape[1] == 1 and not model.fit_bias:
         x = x[:, :0]
     ridge = np.diag(np.where(np.arange(x.shape[1]) == 0, 1.0, 3.0))

@@ -99,12 +99,8 @@ def test_elbo_written_out_separately_rises_at_every_sweep(ratings, settings):
     weights = np.random.default_rng(0).uniform(0.5, 2, size=len(y))
     settings, path = {"likelihood": "normal", **settings}, []
     if settings["likelihood"] != "normal":  # some rows are noisier
-        y += (
-            X[:, 0]
-            % 3
-            * np.random.default_rng(1).standard_t(settings.pop("tails", 99), len(y))
-            / 2
-        )
+        noise = np.random.default_rng(1).standard_t(settings.pop("tails", 99), len(y))
+        y += X[:, 0] % 3 * noise / 2
     if settings["likelihood"] == "ordinal":
         y = np.digitize(y, [0, 1, 3])
     for sweeps in range(1, 13):

@@ -125,6 +125,18 @@ def test_a_row_of_large_values_is_no_outlier(noisy):
     assert np.abs(model.predict(CLEAN.X_test) - CLEAN.y_test - offset_test).max() < 2
 
 
+@pytest.mark.parametrize("side", [0, 1])
+def test_ids_that_dwarf_the_rest_keep_their_signal(rng, side):
+    """Three ids are in units a hundred times smaller. The last is folded in."""
+    X, signal, X_test, truth = simulate((150, 100), 2, 5000, noise=0.0)
+    ids, new, y = X[:, side], X_test[:, side], rng.normal(signal, 0.3)
+    y, late = np.where(ids < 3, 100, 1) * y, ids == 2
+    model = fit(y[~late], X[~late], clip=False).fold_in(X[late], y[late])
+    for chosen in new < 2, new == 2:
+        errors = model.predict(X_test[chosen]) / 100 - truth[chosen]
+        assert np.sqrt(np.mean(errors**2)) < 0.3  # the noise of one observation
+
+
 @pytest.mark.parametrize(
     "draw",
     [

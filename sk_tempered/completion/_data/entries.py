@@ -8,6 +8,7 @@ import numpy as np
 
 from sk_tempered._kernels.jit import frozen
 from sk_tempered._typing import Array
+from sk_tempered._warnings import warn
 from sk_tempered.completion._data.cells import Cells, run_starts
 from sk_tempered.completion._data.pieces import (
     PIECE,
@@ -39,7 +40,7 @@ class Entries:
     def collect(
         cls, rows: Array, columns: Array, values: Array, weights: Array
     ) -> Self:
-        """Sort observations, in which every row and column must appear."""
+        """Sort observations. A fit needs every row and column to appear."""
         starts = group_starts(rows), group_starts(columns)
         order = np.arange(len(rows), dtype=np.uint32)
         order = sorted_by(rows, starts[0], sorted_by(columns, starts[1], order))
@@ -59,6 +60,21 @@ class Entries:
     def codes(self) -> tuple[Array, Array]:
         """Each entry's row, and its column."""
         return self.rows, self.columns
+
+    def warn_of_copies(self, n: int, alpha: float) -> None:
+        """Warn if the n observations' repeats agree too often to be independent."""
+        copies = n - len(self.values)
+        if copies < max(30, n / 20) or alpha * n < 1.05 * len(self.values):
+            return
+        n_cells = len(run_starts(*self.codes))
+        disagreements = len(self.values) - n_cells
+        if disagreements < min(copies, n_cells) / 10 and np.ptp(self.values) > 0:
+            warn(
+                f"{copies:,} of the {n:,} observations repeat the cell and the value "
+                "of another, as after a join or a bootstrap. Each duplicate counts as "
+                "new evidence, so noise will pass for signal. Drop the duplicates, or "
+                "if they are independent, give their counts as sample_weight."
+            )
 
     def cells(self, side: int, weight: Array, total: Array) -> Cells:
         """Group a weight and a weighted value for each entry by row or by column."""

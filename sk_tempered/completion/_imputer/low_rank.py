@@ -1,6 +1,6 @@
 """The low-rank model of a table: columns are kept, and rows are solved on demand."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from sk_tempered._inputs import check_no_overflow
 from sk_tempered._storage import record
 from sk_tempered._threads import Workers, spans
 from sk_tempered._typing import Array
+from sk_tempered._units import column_units
 from sk_tempered.completion._data.cells import Cells
 from sk_tempered.completion._solver.ascent import Settings, Solution, State, solve
 from sk_tempered.completion._solver.half_sweep import half_sweep
@@ -22,6 +23,7 @@ from sk_tempered.completion._solver.problem import Problem, location_and_scale
 from sk_tempered.completion._solver.start import cold_start
 
 _ROWS_PER_BLOCK = 4096
+_SUSPECT = 1e-10  # a scale so small that it may be rounding error
 # Some columns of a table are nearly determined by others, and need weak components.
 _START_NOISE_FRACTION = 0.05
 
@@ -40,11 +42,15 @@ class Scaling:
 
     @classmethod
     def of(cls, features: Array) -> "Scaling":
-        """Measure the observed cells."""
+        """Measure the observed cells. Mere rounding errors count as not varying."""
         offset, scale, varying = np.reshape(
             [_describe(x) for x in features.T], (-1, 3)
         ).T
-        return cls(offset.copy(), scale.copy(), varying.astype(bool))
+        varying = varying.astype(bool)
+        if (varying & (scale < _SUSPECT * np.maximum(np.abs(offset), 1))).any():
+            filled = np.where(np.isnan(features), offset, features)[:, varying]
+            varying[varying] = column_units(filled, np.ones(len(filled))).unit > 0
+        return cls(offset.copy(), scale.copy(), varying)
 
     def standardise(self, features: Array) -> Array:
         """Return the varying features, standardised."""
@@ -93,6 +99,14 @@ class Factors:
     def rank(self) -> int:
         """The number of components."""
         return self.loadings.mean[:, FACTORS].shape[1]
+
+    def widened(self, counts: Array) -> "Factors":
+        """Allow for each feature's mean and scale being known from so few cells.
+
+        The factor is the variance of Student's t for a new cell, kept finite.
+        """
+        factor = (counts + 1) / np.maximum(counts - 3, counts / 4)
+        return replace(self, noise=factor * self.noise)
 
     def covariance(self) -> Array:
         """Return the covariance matrix of a new row."""
@@ -169,8 +183,10 @@ def fit_factors(
         # Rows have no bias: it would presume that all columns point the same way.
         problem = Problem.collect(*_observed_cells(rows, alpha), has_bias=(False, True))
         regressions = [
-            Regression.on(np.ones((size, 1)), np.ones(1), side, problem.has_bias[side])
-            for side, size in enumerate(problem.shape)
+            Regression.on(
+                np.ones((n, 1)), np.ones(1), np.ones(n), s, problem.has_bias[s]
+            )
+            for s, n in enumerate(problem.shape)
         ]
         start = cold_start(problem, rank, _START_NOISE_FRACTION, rng, workers)
         solution = solve(problem, regressions, start, settings, workers)

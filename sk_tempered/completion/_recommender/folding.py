@@ -14,6 +14,7 @@ from sk_tempered._threads import Workers, spans
 from sk_tempered._typing import Array
 from sk_tempered._warnings import warn_unconverged
 from sk_tempered.completion._data.cells import Cells
+from sk_tempered.completion._data.entries import Entries
 from sk_tempered.completion._data.features import Features
 from sk_tempered.completion._data.observations import Observations
 from sk_tempered.completion._recommender.laws import Law, Ordinal
@@ -26,6 +27,7 @@ from sk_tempered.completion._recommender.side import (
     covariates,
 )
 from sk_tempered.completion._solver.moments import FullMoments, Moments
+from sk_tempered.completion._solver.stretch import stretches
 
 _CELLS_PER_TASK = 2**15
 _NONE = np.empty(0, np.intp)
@@ -63,6 +65,9 @@ def folded(
     )
     shape = len(rows.index), columns.size
     new = Cells.listed(row_codes, column_codes, weights, totals, shape)
+    if new.merged() is not new:
+        entries = Entries.collect(row_codes, column_codes, data.values, weights)
+        entries.warn_of_copies(len(weights), model.alpha)
     cells = rows.table.cells.overwritten(new)
     tables = [rows.table._replace(cells=cells), columns.blocks[0].table]
     for s in (side, 1 - side):
@@ -195,15 +200,15 @@ def _posteriors(
         np.empty_like(prior_mean), np.empty((n, given.second.shape[1])), np.empty(n)
     )
     data = frozen(indices, np.int32), frozen(cells.weight), frozen(cells.total)
-    indptr, prior_std = (
-        frozen(cells.indptr, np.int64),
-        frozen(prior.vectors.variance**0.5),
-    )
+    indptr = frozen(cells.indptr, np.int64)
+    stretch = stretches(cells, prior.spread_limit)
+    prior_std = frozen(stretch[:, None] * prior.vectors.variance**0.5)
 
     def solve(rows: slice) -> int:
         own = indptr[rows.start : rows.stop + 1], *data
         part = Ids(out.mean[rows], out.second[rows], out.precision[rows])
-        return solve_ids(own, fixed, prior_mean[rows], prior_std, diagonal, noise, part)
+        mean, std = prior_mean[rows], prior_std[rows]
+        return solve_ids(own, fixed, mean, std, diagonal, noise, part)
 
     if failures := sum(
         workers.map(solve, spans(n, _CELLS_PER_TASK * n // len(indices)))

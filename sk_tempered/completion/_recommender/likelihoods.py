@@ -22,6 +22,7 @@ from sk_tempered.completion._solver.problem import Problem, location_and_scale
 from sk_tempered.completion._solver.robust import RobustNoise
 from sk_tempered.completion._solver.scales import ScaleModel, Scales
 from sk_tempered.completion._solver.start import DOMINATED, fit_biases
+from sk_tempered.completion._solver.stretch import spread_limit
 
 MAX_LEVELS = 30
 
@@ -56,6 +57,10 @@ class Setup(ABC):
     def started(self) -> Self:
         """Return the setup for the sweeps, once the start has been found."""
         return self
+
+    def spread_limit(self, side: int) -> float:
+        """Return the spread of an id's values beyond which its prior is stretched."""
+        return np.inf
 
     @abstractmethod
     def conclude(self, state: State, workers: Workers) -> Outcome:
@@ -133,6 +138,11 @@ class RobustSetup(NormalSetup):
         limits = _range(np.delete(values, far))
         return cls(problem, noise, scale, offset, limits, entries, reference, far)
 
+    def spread_limit(self, side: int) -> float:
+        """Stretch priors only where they compete with the ids' noise scales."""
+        is_even = self.noise.model.is_even
+        return np.inf if is_even else spread_limit(self.problem.cells[side])
+
     def started(self) -> Self:
         """Put the spikes back, and keep a cell's values apart."""
         kept, n_cells = self.noise.model.entries, len(self.problem.cells[0].indices)
@@ -160,7 +170,9 @@ class RobustSetup(NormalSetup):
             shift = _mean_if_clear(residuals, weights, precision)
         residuals -= shift
         errors = np.add(np.square(residuals, out=residuals), variance, out=variance)
-        noise_variance = weights @ errors / weights.sum() * self.scale * self.scale
+        noise_variance = (
+            float(weights @ errors / weights.sum()) * self.scale * self.scale
+        )
         errors *= precision
         del residuals, precision
         law = laws.Student(
@@ -174,7 +186,7 @@ class RobustSetup(NormalSetup):
             *student.fit_tails(errors, weights),
         )
         set_aside = far if pull > _WORTH_A_REFIT else None
-        return Outcome(law, scales, float(noise_variance), discounted, set_aside)
+        return Outcome(law, scales, noise_variance, discounted, set_aside)
 
     def _discounted(self, errors: Array, dof: float, far: Array) -> tuple[Array, float]:
         """Return the outliers, and the pull on the fit of those misjudged before it."""

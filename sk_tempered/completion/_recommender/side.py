@@ -102,6 +102,7 @@ class SidePrior:
     vectors: Prior
     inverse_gram: Array  # of the regression
     scale_dof: float  # of its factor of the noise precision; inf pins that to 1
+    spread_limit: float = np.inf  # of its values, beyond which its prior is stretched
 
     def unobserved(self, features: Array, family: type[Moments]) -> Moments:
         """Return the prior of ids that have these features and no observation."""

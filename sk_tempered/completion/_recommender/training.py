@@ -9,8 +9,7 @@ import numpy as np
 from sk_tempered._ids import IdIndex, distinct
 from sk_tempered._threads import Workers
 from sk_tempered._typing import Array
-from sk_tempered._warnings import warn
-from sk_tempered.completion._data.cells import Cells, run_starts
+from sk_tempered.completion._data.cells import Cells
 from sk_tempered.completion._data.entries import Entries
 from sk_tempered.completion._data.features import FeatureEncoder, Features
 from sk_tempered.completion._data.observations import Observations
@@ -42,6 +41,7 @@ from sk_tempered.completion._solver.prior import Regression
 from sk_tempered.completion._solver.problem import Problem
 from sk_tempered.completion._solver.scales import Scales
 from sk_tempered.completion._solver.start import cold_start
+from sk_tempered.completion._solver.stretch import stretches
 
 LIKELIHOODS = "robust", "normal", "ordinal"
 
@@ -91,7 +91,7 @@ def train(
     rows, columns = map(IdIndex.find, indexes, data.ids)
     entries = Entries.collect(rows, columns, data.values, data.powers(structure.alpha))
     del rows, columns
-    _warn_of_copies(entries, data, structure.alpha)
+    entries.warn_of_copies(len(data.values), structure.alpha)
     run = _Run(entries, indexes, features, replace(structure, max_rank=rank), settings)
     model, solution, outcome = run.fit(None, previous, rng, workers)
     for _ in range(_MAX_REFITS):
@@ -136,7 +136,7 @@ class _Run(NamedTuple):
             patterns = informative_pattern(problem.cells, directions, start.means)
         choices = Choices.fit(problem.cells, directions, rng, workers)
         drafts = [
-            _Draft.prepare(problem, s, indexes[s], patterns[s], features[s])
+            _Draft.prepare(setup, s, indexes[s], patterns[s], features[s])
             for s in (0, 1)
         ]
         regressions = [draft.regression for draft in drafts]
@@ -145,9 +145,8 @@ class _Run(NamedTuple):
         problem = setup.problem
         solution = solve(problem, regressions, start, settings, workers)
         solution = solution.rescaled(problem, np.array(setup.scale))
-        state = solution.state._replace(
-            noise=solution.state.noise[:2]
-        )  # less the weights
+        # The noise's weights for each observation are large, and no longer needed.
+        state = solution.state._replace(noise=solution.state.noise[:2])
         solution = solution._replace(state=state)
         outcome = setup.conclude(state, workers)
         encoded = outcome.law.encode(entries.values)
@@ -179,12 +178,13 @@ class _Draft:
     features: Array  # with the extra entry of an unknown id
     encoder: FeatureEncoder
     pattern: PatternEncoder | None
+    spread_limit: float
     regression: Regression
 
     @classmethod
     def prepare(
         cls,
-        problem: Problem,
+        setup: Setup,
         side: int,
         index: IdIndex,
         pattern: PatternEncoder | None,
@@ -192,16 +192,13 @@ class _Draft:
     ) -> Self:
         encoder = FeatureEncoder.fit(features, index)
         blank = np.zeros((len(index) + 1, len(encoder.centre)))
-        table, has_bias = (
-            encoder.with_features(features, index, blank),
-            problem.has_bias[side],
-        )
-        x = covariates(pattern, problem.cells[side], table[:-1])
+        table = encoder.with_features(features, index, blank)
+        cells, has_bias = setup.problem.cells[side], setup.problem.has_bias[side]
+        x, limit = covariates(pattern, cells, table[:-1]), setup.spread_limit(side)
         scale = np.full(x.shape[1], np.sqrt(_COVARIATE_VARIANCE))
         scale[0] = has_bias or len(scale) > 1  # the plain model's prior means are zero
-        return cls(
-            index, table, encoder, pattern, Regression.on(x, scale, side, has_bias)
-        )
+        regression = Regression.on(x, scale, stretches(cells, limit), side, has_bias)
+        return cls(index, table, encoder, pattern, limit, regression)
 
     def finish(
         self, state: State, scales: Scales, problem: Problem, cells: Cells
@@ -214,6 +211,7 @@ class _Draft:
             state.priors[s],
             self.regression.inverse_gram,
             dof,
+            self.spread_limit,
         )
         moments = state.moments[s]
         table = Table(
@@ -225,22 +223,6 @@ class _Draft:
             replace(cells, indptr=np.append(cells.indptr, cells.indptr[-1])),
         )
         return Side((Block(self.index, table),), size, prior)
-
-
-def _warn_of_copies(entries: Entries, data: Observations, alpha: float) -> None:
-    """Warn if repeated observations of a cell agree too often to be independent."""
-    n, copies = len(data.values), len(data.values) - len(entries.values)
-    if copies < max(30, n / 20) or alpha * n < 1.05 * len(entries.values):
-        return
-    n_cells = len(run_starts(*entries.codes))
-    disagreements = len(entries.values) - n_cells
-    if disagreements < min(copies, n_cells) / 10 and np.ptp(entries.values) > 0:
-        warn(
-            f"{copies:,} of the {n:,} observations repeat the cell and the value of "
-            "another, as after a join or a bootstrap. Each duplicate counts as new "
-            "evidence, so noise will pass for signal. Drop the duplicates, or if they "
-            "are independent observations, give their counts as sample_weight."
-        )
 
 
 def _positions(

@@ -81,8 +81,18 @@ def solve(
         if learn_noise and _settled(previous, state, settings, sum(problem.shape)):
             converged = True
             break
-    signal, _ = solver.mean_squares(state, [np.eye(state.moments[0].width)] * 2)
-    return Solution(state, rank, np.sqrt(signal.clip(0)), np.array(path), converged)
+    return Solution(state, rank, _strengths(problem, state), np.array(path), converged)
+
+
+def _strengths(problem: Problem, state: State) -> Array:
+    """Return the root mean square of what each component adds to the biases."""
+    squares = 1.0
+    for side, weights in enumerate(problem.weights):
+        means = state.moments[side].mean[:, FACTORS]
+        if problem.has_bias[1 - side]:
+            means = means - weights @ means / weights.sum()
+        squares *= weights @ means**2 / weights.sum()
+    return np.sqrt(squares)
 
 
 def _settled(before: State, after: State, settings: Settings, n_ids: int) -> bool:
@@ -110,9 +120,10 @@ class _Solver:
         self.last = int(settings.noise.per_column or columns <= rows)
         size = len(settings.family.entries(width)[0])
         self.clear_share = max(break_even_share(problem.weights), _DEAD_SHARE)
-        self.id_weights = [
-            np.stack([w / w.sum(), np.ones(len(w))]) for w in problem.weights
-        ]
+        self.id_weights = []  # by observations, for the rank; and for the priors
+        for weight, regression in zip(problem.weights, regressions, strict=True):
+            each = regression.stretch**-2
+            self.id_weights.append(np.stack([weight * each / (weight @ each), each]))
         self.memory = np.empty(problem.shape[1 - self.last] * size)
 
     def first_state(self, start: Start) -> State:
@@ -152,10 +163,8 @@ class _Solver:
 
     def mean_squares(self, state: State, maps: Sequence[Array]) -> Array:
         """Return each component's mean square, of its mean and with uncertainty too."""
-        weights, centred = (
-            [both[0] for both in self.id_weights],
-            self.problem.has_bias[::-1],
-        )
+        weights = [both[0] for both in self.id_weights]
+        centred = self.problem.has_bias[::-1]
         rows, columns = map(
             factor_mean_squares, state.moments, weights, state.totals, maps, centred
         )
@@ -192,10 +201,10 @@ class _Solver:
         self, side: int, other: Moments, priors: Sequence[Prior], noise: Any
     ) -> Update:
         cells, variance = self.settings.noise.weigh(self.problem, noise, side)
-        covariates = self.regressions[side].covariates
+        x, stretch = self.regressions[side].covariates, self.regressions[side].stretch
         memory = None if side == self.last else self.memory
         return half_sweep(
-            cells, other, covariates, priors[side], variance, self.workers, memory
+            cells, other, x, priors[side], variance, self.workers, memory, stretch
         )
 
     def fit_priors(self, moments: Sequence[Moments], noise: Any) -> State:

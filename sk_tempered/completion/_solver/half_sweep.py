@@ -1,6 +1,6 @@
 """The closed-form update of one side given the other.
 
-It serves rows and columns while fitting, folding in, and the imputer's new rows.
+It serves rows and columns while fitting, and the imputer's new rows.
 """
 
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class Update(NamedTuple):
     """The new posteriors, and their terms of the ELBO."""
 
     moments: Moments
-    entropy: float  # less its 2 pi terms, which cancel against the prior's
+    entropy: float  # less what cancels against the prior: 2 pi, and the stretch
     misfit: Array  # each id's expected squared error, less the sum of squared values
 
 
@@ -33,10 +33,12 @@ def half_sweep(
     noise: Array | float,
     workers: Workers,
     memory: Array | None = None,
+    stretch: Array | float = 1.0,
 ) -> Update:
     """Solve for the ids that are the rows of ``cells``, given their noise variance.
 
-    The second moments are written into the flat ``memory``, if there is one.
+    The second moments are written into the flat ``memory``, if there is one. A
+    ``stretch`` multiplies an id's prior standard deviations.
     """
     n, width = cells.shape[0], other.width
     a, b = FullMoments.entries(width)
@@ -47,6 +49,7 @@ def half_sweep(
     mean = np.empty((n, width))
     misfit, log_det = np.empty((n, 1)), np.empty(n)
     precision = np.ones((n, 1)) / np.reshape(noise, (-1, 1))
+    stretch = np.ones((n, 1)) * np.reshape(stretch, (-1, 1))
     prior_mean, prior_std = covariates @ prior.coefficients, np.sqrt(prior.variance)
 
     def solve(rows: slice) -> None:
@@ -56,7 +59,7 @@ def half_sweep(
         row_products(cells, cells.weight, rows, other.second_tiles(), packed)
         row_products(cells, cells.total, rows, tiles_of(other.mean), linear)
         solve_blocks(
-            Problems(packed, linear, precision[rows], prior_mean[rows]),
+            Problems(packed, linear, precision[rows], prior_mean[rows], stretch[rows]),
             frozen(prior_std),
             other.diagonal,
             Solutions(mean[rows], packed, pivots, misfit[rows]),

@@ -1,6 +1,7 @@
 """The prior of one side: a ridge regression on covariates, with learned variances.
 
-Slot k of id i is ``N(x_i'w_k, gamma_k)``, and ``w_k ~ N(0, gamma_k diag(scale)^2)``.
+Slot k of id i is ``N(x_i'w_k, gamma_k s_i^2)``, where the stretch s_i is given, and
+``w_k ~ N(0, gamma_k diag(scale)^2)``.
 """
 
 from dataclasses import dataclass
@@ -30,18 +31,20 @@ class Regression:
     side: int
     has_bias: bool
     covariates: Array  # the first is a constant 1
+    stretch: Array
     inverse_gram: Array  # the posterior covariance of w_k, over gamma_k
     log_det: float  # of its posterior covariance relative to its prior's
 
     @classmethod
-    def on(cls, covariates: Array, scale: Array, side: int, has_bias: bool) -> Self:
+    def on(
+        cls, covariates: Array, scale: Array, stretch: Array, side: int, has_bias: bool
+    ) -> Self:
         """Prepare the regression. A ``scale`` of zero switches a covariate off."""
-        outer = np.outer(scale, scale)
-        precision = np.eye(len(scale)) + outer * (covariates.T @ covariates)
+        outer, x = np.outer(scale, scale), covariates / stretch[:, None]
+        precision = np.eye(len(scale)) + outer * (x.T @ x)
         log_det = -np.linalg.slogdet(precision).logabsdet
-        return cls(
-            side, has_bias, covariates, outer * np.linalg.inv(precision), log_det
-        )
+        inverse_gram = outer * np.linalg.inv(precision)
+        return cls(side, has_bias, covariates, stretch, inverse_gram, log_det)
 
     def free(self, width: int) -> Array:
         """Mark the slots that are random."""
@@ -50,8 +53,8 @@ class Regression:
         return free
 
     def fit(self, moments: Moments, total: Array) -> tuple[Array, Array]:
-        """Return the coefficients, and what they leave of the ``total`` of E[zz']."""
-        cross = self.covariates.T @ moments.mean
+        """Return the coefficients, and what they leave of ``sum(E[zz'] / s^2)``."""
+        cross = self.covariates.T @ (moments.mean / self.stretch[:, None] ** 2)
         coefficients = self.inverse_gram @ cross
         scatter = total - cross.T @ coefficients
         coefficients[:, ~self.free(moments.width)] = 0.0

@@ -114,10 +114,8 @@ class OrdinalNoise:
         weight, total, log_p = (np.empty(len(mean)) for _ in range(3))
 
         def fill(span: slice) -> None:
-            cells, out = (
-                (mean[span], variance[span], precision[span]),
-                (weight[span], total[span], log_p[span]),
-            )
+            cells = mean[span], variance[span], precision[span]
+            out = weight[span], total[span], log_p[span]
             probit_sites(frozen(entries.values[span]), frozen(edges), *cells, out)
 
         workers.map(fill, spans(len(mean), _ENTRIES_PER_CALL))

@@ -29,9 +29,7 @@ class RobustState(NamedTuple):
 
     scales: Scales
     dof: float
-    trust: (
-        Sequence[Array] | None
-    )  # float32, in each side's order; None if tails are normal
+    trust: Sequence[Array] | None  # float32, in each side's order; None if all are 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,11 +139,8 @@ class RobustNoise:
             trial = student.log_density(errors / factor, entries.weights, new)
             if trial - entries.weights.sum() * np.log(factor) / 2 >= log_density:
                 scales = scales._replace(variance=factor * scales.variance)
-                dof, log_density, errors = (
-                    new,
-                    trial,
-                    np.divide(errors, factor, out=errors),
-                )
+                dof, log_density = new, trial
+                errors /= factor
         if dof == student.NORMAL_DOF:
             return RobustState(scales, dof, None), log_density
         trust = student.trust(errors, dof).astype(np.float32)
@@ -170,10 +165,8 @@ class RobustNoise:
 def _scatter(problem: Problem, state: RobustState, misfit: Misfit) -> Array:
     """Return each id's squared errors, weighted as its half sweep weighted them."""
     side, squares = misfit.side, np.empty(len(misfit.by_id))
-    cells, trust = (
-        problem.cells[side],
-        state.trust[side] if state.trust else np.empty(0),
-    )
+    cells = problem.cells[side]
+    trust = state.trust[side] if state.trust else np.empty(0)
     scaled_squares(
         frozen(cells.indptr, np.int64),
         frozen(cells.indices, np.int32),

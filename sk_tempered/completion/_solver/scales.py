@@ -62,11 +62,8 @@ class ScaleModel:
 
     def refitted(self, scales: Scales, side: int, scatter: Array) -> Scales:
         """Maximise over one side's factors and their prior, then over the variance."""
-        counts, factors, dofs = (
-            self._counts[side],
-            list(scales.factors),
-            list(scales.dofs),
-        )
+        counts = self._counts[side]
+        factors, dofs = list(scales.factors), list(scales.dofs)
         if not self.is_even:
             standardised = scatter / scales.variance
             dof = dofs[side] = _best_dof(dofs[side], counts, standardised)

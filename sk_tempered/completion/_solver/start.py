@@ -87,9 +87,8 @@ def fit_biases(problem: Problem) -> Biases:
         return rough
     fine, fraction = rough, rough.unexplained
     mean_square = problem.squares.sum() / problem.weights[0].sum()
-    for count in range(
-        _MAX_BIAS_ROUNDS
-    ):  # EM for the variances of the noise and biases
+    # EM for the variances of the noise and biases.
+    for count in range(_MAX_BIAS_ROUNDS):
         before, uncertainty = fraction, 0.0
         for side, weight in enumerate(problem.weights):
             variance = fraction * mean_square / (weight + ridges[side])
