@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 
 from sk_tempered import VBMatrixCompletion
@@ -9,6 +11,11 @@ def ratings():
     return small_ratings()
 
 
-@pytest.fixture
-def model(ratings):
+@pytest.fixture(scope="session")
+def first_fit(ratings):
     return VBMatrixCompletion().fit(ratings.X, ratings.y)
+
+
+@pytest.fixture
+def model(first_fit):
+    return copy.deepcopy(first_fit)

@@ -237,6 +237,7 @@ def sensors(n, width, level):
     return table, np.where(hidden, np.nan, table), wild
 
 
+@pytest.mark.filterwarnings("ignore:With 300 features")
 @pytest.mark.parametrize("shape", [(1000, 30), (150, 300)])
 @pytest.mark.parametrize("level", [0, 20])
 def test_wild_cells_do_not_spoil_the_rest(shape, level):

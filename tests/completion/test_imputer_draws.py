@@ -1,10 +1,13 @@
 """Draws against exact laws, and the inference that is pooled from them."""
 
+from functools import partial
+
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-from scipy.optimize import minimize
+from scipy.optimize import approx_fprime, minimize
 from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
 
@@ -12,6 +15,7 @@ from sk_tempered import VBMatrixImputer, pool
 from sk_tempered._kernels.augmentation import Terms, move_cells
 from sk_tempered._threads import Workers
 from sk_tempered.completion._imputer.normal import Normal, run_em
+from sk_tempered.completion._imputer.outcomes import Logit
 from tests.completion.data import holed_table
 
 
@@ -60,9 +64,15 @@ def test_em_without_a_prior_maximises_the_likelihood():
     assert_allclose([*normal.mean, *root[np.tril_indices(2)]], best, atol=1e-4)
 
 
-@pytest.mark.parametrize("powers", [(0.0, 0.0), (0.5, 0.0), (0.0, 1.0), (1.0, 1.0)])
-def test_cell_moves_reach_the_law_found_by_quadrature(powers):
-    """Two bounded parts, skewed or not, of a total that is known to be 6 ± 0.5."""
+@pytest.mark.parametrize(
+    ("powers", "tilt"),
+    [((0.0, 0.0), 1), ((0.5, 0.0), 0), ((0.0, 1.0), 0), ((1.0, 1.0), 1)],
+)
+def test_cell_moves_reach_the_law_found_by_quadrature(powers, tilt):
+    """Two bounded parts, skewed or not, of a total that is known to be 6 ± 0.5.
+
+    With a ``tilt``, the moves propose for a Metropolis test of the factor exp(z).
+    """
     power, n = np.array(powers), 4000
     curved = power < 1
     centre, spread = np.where(power == 0.5, 2.0, 0.0), np.where(power == 0.5, 0.5, 1.0)
@@ -79,11 +89,14 @@ def test_cell_moves_reach_the_law_found_by_quadrature(powers):
     terms = Terms(z, v, power, centre, spread, np.zeros(2), lower, upper)
     rng = np.random.default_rng(0)
     for _ in range(40):
-        move_cells(u, np.ones((n, 2), bool), root.T @ root, terms, rng)
+        old = u.copy()
+        move_cells(u, np.ones((n, 2), bool), root.T @ root, terms, rng, bool(tilt))
+        undone = tilt * (old[:, 1] - u[:, 1]) > rng.standard_exponential(n)
+        u[undone] = old[undone]
 
-    a, b = np.meshgrid(*np.linspace(lower, upper, 1601)[1::2].T, indexing="ij")
+    a, b = np.meshgrid(*np.linspace(lower, upper, 801)[1::2].T, indexing="ij")
     total = value(0, a) + value(1, b)
-    density = np.exp(-(a**2 + (b - 0.3 * a) ** 2 + 4 * (total - 6) ** 2) / 2)
+    density = np.exp(tilt * a - (a**2 + (b - 0.3 * a) ** 2 + 4 * (total - 6) ** 2) / 2)
     for drawn, exact in (u[:, 1], a), (u[:, 2], b), (u[:, v].sum(axis=1), total):
         mean = np.average(exact, weights=density)
         for f in (lambda x: x), (lambda x, mean=mean: (x - mean) ** 2):
@@ -134,6 +147,44 @@ def test_pooled_slopes_are_unbiased_when_holes_follow_the_response(design):
     )
     assert ((pooled["lower"] < slopes) & (slopes < pooled["upper"])).all()
     assert pooled["std"].max() < 0.07
+
+
+@pytest.mark.parametrize("model", [sm.Logit, sm.Poisson, sm.MNLogit])
+def test_discrete_responses_follow_a_skewed_predictors_plain_value(model):
+    """Draws that followed its logarithm alone would give a tenth less."""
+    rng, n = np.random.default_rng(0), 8000
+    X = np.sqrt(0.5) * (rng.normal(size=(n, 1)) + rng.normal(size=(n, 2)))
+    X[:, 0], X[:, 1] = np.exp(X[:, 0]), X[:, 1] > 0
+    eta = X @ [-0.7, 0.5] + 1
+    y = {
+        sm.Logit: rng.random(n) < expit(eta),
+        sm.Poisson: rng.poisson(np.exp(eta)),
+        sm.MNLogit: np.argmax(np.outer(eta, [0, 1, -1]) + rng.gumbel(size=(n, 3)), 1),
+    }[model]
+    table = np.column_stack([X, y])
+
+    def slope(table):
+        fit = model(table[:, 2], sm.add_constant(table[:, :2])).fit(disp=False)
+        return np.ravel(fit.params[1])[-1]
+
+    holed = np.where(rng.random(table.shape) < [0.3, 0.1, 0.1], np.nan, table)
+    imputer = VBMatrixImputer(
+        column_types={2: "categorical"} if model is sm.MNLogit else None
+    )
+    slopes = [slope(t) for t in imputer.fit(holed).sample(holed, 3, 0)]
+    # Over repeated tables, this ratio has a standard deviation of about 0.02.
+    assert np.mean(slopes) / slope(table) == pytest.approx(1, abs=0.06)
+
+
+def test_an_outcomes_expansion_has_the_derivatives_of_its_value():
+    rng = np.random.default_rng(0)
+    logit = Logit(np.log([0.1, 0.2, 0.3, 0.4]), rng.normal(size=(4, 2)))
+    expand = partial(logit._expand, rng.normal(size=(30, 3)), np.arange(30) % 4, 0.5)
+    at = rng.normal(size=10)
+    gradient = approx_fprime(at, lambda p: expand(p).value)
+    hessian = approx_fprime(at, lambda p: -expand(p).gradient)
+    assert_allclose(expand(at).gradient, gradient, atol=1e-4)
+    assert_allclose(expand(at).hessian, hessian, atol=1e-4)
 
 
 def test_related_discrete_columns_keep_their_odds():

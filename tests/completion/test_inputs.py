@@ -97,6 +97,36 @@ def test_ids_of_another_type_warn(ratings, model):
     assert len(caught) == 2
 
 
+@pytest.mark.filterwarnings("error")
+def test_folding_in_warns_only_of_a_known_id_in_another_type(model):
+    model.fold_in([["guest", 0]], [1.0])
+    with pytest.warns(UserWarning, match="type int.*type str"):
+        model.fold_in([["1", 0]], [1.0])
+
+
+def test_folding_in_duplicates_warns(ratings, model):
+    with pytest.warns(UserWarning, match="Drop the duplicates"):
+        model.fold_in(np.tile(ratings.X[:50], (2, 1)), np.tile(ratings.y[:50], 2))
+
+
+def test_answers_beyond_memory_are_refused(model):
+    with pytest.raises(ValueError, match=r"lists of .* GB"):
+        model.recommend([0, 1], 10**13)
+    with pytest.raises(ValueError, match=r"draws of .* GB"):
+        model.sample_means([[0, 1]], 10**13)
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1e160, 0), (1e-170, 0), (1, 1e9)])
+def test_levels_in_any_units(scale, shift):
+    X = np.indices((6, 5)).reshape(2, -1).T
+    y, model = X.sum(axis=1) % 3, VBMatrixCompletion(likelihood="ordinal", max_rank=0)
+    expected = model.fit(X, y).predict(X, return_std=True)
+    mean, std = model.fit(X, scale * y + shift).predict(X, return_std=True)
+    assert_allclose([(mean - shift) / scale, std / scale], expected, atol=1e-5)
+    with pytest.raises(ValueError, match="not among the fitted levels"):
+        model.fold_in(X[:1], [scale * 77 + shift])
+
+
 @pytest.mark.parametrize("cell", [[999, 0], [0, 999], [999, 999]])
 def test_unknown_ids(model, cell):
     (mean, _), (wide, known) = model.predict([cell, [0, 0]], return_std=True)

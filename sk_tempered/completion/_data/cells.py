@@ -118,10 +118,8 @@ class Cells:
     def take(self, rows: Array) -> Self:
         """Select rows, in time that does not grow with the others."""
         starts = self.indptr[:-1][rows]
-        counts, indptr = (
-            self.indptr[1:][rows] - starts,
-            np.zeros(len(rows) + 1, np.int64),
-        )
+        counts = self.indptr[1:][rows] - starts
+        indptr = np.zeros(len(rows) + 1, np.int64)
         counts.cumsum(out=indptr[1:])
         kept = np.arange(indptr[-1]) + (starts - indptr[:-1]).repeat(counts)
         parts = self.indices[kept], self.weight[kept], self.total[kept]

@@ -13,6 +13,14 @@ from sk_tempered._inputs import check_numeric_columns, with_nan
 from sk_tempered._lazy import refuse_dask
 from sk_tempered._storage import record
 from sk_tempered._typing import Array
+from sk_tempered._units import column_units
+from sk_tempered._validation import check_memory
+from sk_tempered._warnings import warn
+
+_REACH = 10.0  # units from the centre, in a column that had no far cell
+_CODE = 30.0  # times the reach
+_FARTHEST = 1e6  # scales, in a stored model that has no reach
+_COPIES = 6  # of the table and of its Gram matrix, at a fit's peak
 
 
 class Features(NamedTuple):
@@ -43,7 +51,9 @@ class Features(NamedTuple):
         refuse_dask(name, ids, table)
         ids = read_ids(ids, name)
         columns = list(table.columns) if hasattr(table, "columns") else None
-        table = table.toarray() if sparse.issparse(table) else table
+        if sparse.issparse(table):
+            _check_room(name, *table.shape)
+            table = table.toarray()
         if columns is None:
             table = np.asanyarray(table)
             table = table.astype(object) if table.dtype.kind == "U" else table
@@ -60,11 +70,16 @@ class Features(NamedTuple):
 @record("completion.feature_encoder")
 @dataclass(frozen=True, eq=False)
 class FeatureEncoder:
-    """Centres features and scales them to a total variance of 1 in training."""
+    """Centres features and scales them to a total variance of 1 in training.
+
+    A far cell is cut down to the ``reach`` from the centre. One many times as far, such
+    as a code of 99999, is taken as missing.
+    """
 
     centre: Array
     scale: Array
     columns: list[Any] | None
+    reach: Array | None = None
 
     @classmethod
     def fit(cls, features: Features | None, index: IdIndex) -> Self:
@@ -77,9 +92,15 @@ class FeatureEncoder:
                 f"{features.name} has none of the ids in X: it starts with "
                 f"{features.ids[:3].tolist()}, and X has {index.ids[:3].tolist()}."
             )
-        varies = np.ptp(table, axis=0) > 0
-        scale = np.where(varies, table.std(axis=0) * np.sqrt(varies.sum()), np.inf)
-        return cls(table.mean(axis=0), scale, features.columns)
+        _check_room(features.name, len(index), table.shape[1])
+        centre, unit, cap, rms = column_units(table, np.ones(len(table)))
+        if (codes := np.abs(table - centre) > _CODE * cap).any():
+            table = np.where(codes, np.median(table, axis=0), table)
+            centre, unit, cap, rms = column_units(table, np.ones(len(table)))
+        scale = np.where(rms > 0, rms * np.sqrt(np.count_nonzero(rms)), np.inf)
+        seen = np.abs(table - centre).max(axis=0)
+        reach = np.where(cap < np.inf, cap, np.maximum(_REACH * unit, seen))
+        return cls(centre, scale, features.columns, reach)
 
     def with_features(
         self, features: Features | None, index: IdIndex, table: Array
@@ -90,7 +111,17 @@ class FeatureEncoder:
         self._check_columns(features)
         codes, table = index.find(features.ids), np.array(table)
         known = codes >= 0
-        table[codes[known]] = (features.table[known] - self.centre) / self.scale
+        centred = np.where(self.scale < np.inf, features.table[known] - self.centre, 0)
+        reach = _FARTHEST * self.scale if self.reach is None else self.reach
+        if (wild := np.abs(centred) > _CODE * reach).any():
+            i, j = np.argwhere(wild)[0]
+            warn(
+                f"Column {(features.columns or range(j + 1))[j]!r} of {features.name} "
+                f"has far values, such as {features.table[known][i, j]:g}, which are "
+                "taken as missing. If they are real, pass the column's logarithm."
+            )
+            centred[wild] = 0.0
+        table[codes[known]] = centred.clip(-reach, reach) / self.scale
         return table
 
     def _check_columns(self, features: Features) -> None:
@@ -104,3 +135,11 @@ class FeatureEncoder:
                 f"{features.name} has the columns {features.columns}, but the model "
                 f"was fitted with {self.columns}."
             )
+
+
+def _check_room(name: str, n_ids: int, width: int) -> None:
+    check_memory(
+        f"The {width:,} {name} of {n_ids:,} ids",
+        8 * _COPIES * (n_ids + width) * width,
+        "Reduce them first, for instance with TruncatedSVD.",
+    )

@@ -52,7 +52,7 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
         cautious, with wider posteriors and fewer components.
     max_rank : int, default=20
         Number of components to start from. Those that the data do not support are
-        dropped.
+        dropped. The low-rank form takes at most a third of a column's observed cells.
     prior_shape, prior_rate : float, default=1.0 and 0.01
         The Gamma prior on the precision of each component, for standardised columns.
     covariance : {"auto", "full", "low_rank"}, default="auto"

@@ -25,7 +25,7 @@ def approach_mode(
     near, length = expand(point), 1.0
     for _ in range(_NEWTON_STEPS):
         step = np.linalg.solve(near.hessian, near.gradient)
-        if (decrement := near.gradient @ step) < len(step):
+        if (decrement := float(near.gradient @ step)) < len(step):
             return point + step, near._replace(value=near.value + decrement / 2)
         trial = expand(point + length * step)
         if trial.value > near.value:

@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import stdtr, stdtrit
 
+from sk_tempered._frames import column_names
+from sk_tempered._inputs import with_nan
 from sk_tempered._typing import Array
 from sk_tempered._validation import check_fraction, check_positive
 from sk_tempered.posterior import Summary
@@ -101,7 +103,7 @@ def pool(
 
 def _read(name: str, data: ArrayLike) -> tuple[Array, list[str]]:
     """Return a row for each table, and any labels that the columns have."""
-    labels = list(getattr(data, "columns", []))
+    labels = column_names(data) or []
     if (
         isinstance(data, list | tuple)
         and data
@@ -110,7 +112,15 @@ def _read(name: str, data: ArrayLike) -> tuple[Array, list[str]]:
         labels, *others = (list(row.index) for row in data)
         if any(other != labels for other in others):
             raise ValueError(f"The tables' {name} name different parameters.")
-    values = np.asarray(data, dtype=np.float64)
+    try:
+        values = np.asarray(with_nan(data))
+        if values.dtype.kind in "Mm":
+            raise TypeError("got dates or durations")
+        values = values.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"{name} must hold equally many numbers for each table: {error}"
+        ) from None
     if values.ndim not in (1, 2) or len(values) < 2 or not values.size:
         raise ValueError(
             f"{name} must have a row for each of at least 2 tables; "

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.utils.validation import validate_data
 
-from sk_tempered._inputs import is_missing, with_nan
+from sk_tempered._inputs import check_numeric_columns, is_missing, with_nan
 from sk_tempered._lazy import refuse_dask
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered._validation import check_memory, check_option
@@ -124,6 +124,7 @@ def _split(imputer: Any, X: MatrixLike, reset: bool) -> list[Series]:
                 "missing_values must be a number unless X is a DataFrame; "
                 f"got {marker!r}."
             )
+        check_numeric_columns(X)
         floats = [np.float64, np.float32]  # missing_values is compared before widening
         array = validate_data(
             imputer,

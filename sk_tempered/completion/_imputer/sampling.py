@@ -36,14 +36,10 @@ def draw_tables(
     workers: Workers,
 ) -> Array:
     """Return ``n`` copies of the table, each with draws in its missing cells."""
-    width = len(model.scaling.offset)
+    copies = (2 * n if model.normal else 4 * n) + 12 * workers.size
+    needed = 8 * copies * len(table) * len(model.scaling.offset)
     check_memory(
-        f"{n:,} tables of {len(table):,} rows",
-        8
-        * len(table)
-        * ((2 * n if model.normal else 4 * n) + 12 * workers.size)
-        * width,
-        "Draw fewer at a time.",
+        f"{n:,} tables of {len(table):,} rows", needed, "Draw fewer at a time."
     )
     if model.screen is None:
         warn(
@@ -51,9 +47,7 @@ def draw_tables(
             "the columns' types, and intervals pooled from them are biased and too "
             "narrow. Fit it again for proper draws."
         )
-        draws = _low_rank_features(model, model.rows(table, workers), n, rng, workers)[
-            1
-        ]
+        _, draws = _low_rank_features(model, table, n, rng, workers)
         return np.where(np.isnan(table), draws.clip(*bounds), table)
     if model.normal is None:
         draws = _from_factors(model, table, n, bounds, rng, workers)
@@ -145,9 +139,10 @@ def _steps_needed(target: Target, rng: np.random.Generator, workers: Workers) ->
 
 
 def _low_rank_features(
-    model: Model, rows: Array, n: int, rng: np.random.Generator, workers: Workers
+    model: Model, table: Array, n: int, rng: np.random.Generator, workers: Workers
 ) -> tuple[Array, Array]:
     """Draw every feature, without its noise and with it."""
+    rows = model.rows(table, workers)
     means = model.scaling.values(model.factors.draw(rows, n, rng, workers))
     return means, rng.normal(means, model.scaling.deviations(model.factors.noise))
 
@@ -161,9 +156,7 @@ def _from_factors(
     workers: Workers,
 ) -> Array:
     """Draw normal features, and map them to values that their columns can hold."""
-    means, features = _low_rank_features(
-        model, model.rows(table, workers), n, rng, workers
-    )
+    means, features = _low_rank_features(model, table, n, rng, workers)
     scaling, draws = model.scaling, np.zeros((n, *table.shape))
     noise = scaling.deviations(model.factors.noise)
     for j, span in enumerate(feature_spans(model.columns)):

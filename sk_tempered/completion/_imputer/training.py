@@ -8,7 +8,8 @@ import numpy as np
 from sk_tempered._threads import Workers
 from sk_tempered._typing import Array
 from sk_tempered._validation import check_memory
-from sk_tempered.completion._imputer.columns import Column, features_of
+from sk_tempered._warnings import warn
+from sk_tempered.completion._imputer.columns import Column, Continuous, features_of
 from sk_tempered.completion._imputer.low_rank import Scaling, fit_factors
 from sk_tempered.completion._imputer.model import Model
 from sk_tempered.completion._imputer.normal import fit_normal
@@ -18,6 +19,7 @@ from sk_tempered.completion._solver.ascent import Settings, Solution
 
 MAX_FULL_WIDTH = 200  # features, for covariance="auto"
 _ROUNDS = 3  # of fitting, then looking for wild cells
+_WITNESSES = 3  # columns that must tell rows apart, for equal rows to be copies
 _MATRICES = 24  # of the covariance's size, at a fit's peak
 
 
@@ -47,6 +49,7 @@ def train(
         what = f"The covariance matrices of {width:,} features"
         check_memory(what, 8 * _MATRICES * width**2, 'Use covariance="low_rank".')
     features = features_of(table, columns)
+    _warn_of_copies(table, columns, alpha)
     numeric = np.repeat([c.is_numeric for c in columns], [c.width for c in columns])
     medians, limits = far_limits(features, numeric)
     far = np.abs(features - medians) > limits
@@ -56,6 +59,9 @@ def train(
     medians = scaling.standardise(medians[None])[0]
     limits = limits[scaling.varying] / scale
 
+    if not full:  # with few rows, more components would fit every observed cell
+        counts = np.sum(~np.isnan(rows), axis=0)
+        max_rank = min(max_rank, int(np.median(counts)) // 3 if counts.size else 0)
     normal, converged, kept = None, True, table if full else None
     for _ in range(_ROUNDS):
         cleaned = np.where(wild, np.nan, rows)
@@ -69,7 +75,9 @@ def train(
                 columns, scaling, factors, Screen(medians, limits, limits, None)
             )
             break
-        if full:
+        if not full:
+            factors = factors.widened(counts)
+        else:
             normal, converged = fit_normal(
                 cleaned,
                 factors.covariance(),
@@ -87,3 +95,25 @@ def train(
             break
     solution = solution._replace(converged=solution.converged and converged)
     return Training(model, solution, model.by_column(wild))
+
+
+def _warn_of_copies(table: Array, columns: list[Column], alpha: float) -> None:
+    """Warn of equal rows, if the values are too fine for chance to explain them."""
+    fine = [j for j, c in enumerate(columns) if isinstance(c, Continuous)]
+    seen = np.sum(~np.isnan(table[:, fine]), axis=1) >= _WITNESSES
+    # Rows are told apart by a hash of their bits.
+    odd = (
+        np.random.default_rng(0).integers(2**63, size=len(columns), dtype=np.uint64) | 1
+    )
+    bits = table.view(np.uint64)
+    _, firsts = np.unique(((bits ^ bits >> 32) @ odd)[seen], return_index=True)
+    copies, n = seen.sum() - len(firsts), len(table)
+    if copies < max(30, n / 20) or alpha * n < 1.05 * (n - copies):
+        return
+    distinct = (x[~np.isnan(x)] for x in table[seen][firsts][:, fine].T)
+    if sum(len(np.unique(x)) > 0.9 * len(x) for x in distinct) >= _WITNESSES:
+        warn(
+            f"{copies:,} of the {n:,} rows repeat another, as after a join or a "
+            "bootstrap. Each duplicate counts as new evidence, so the imputer will be "
+            "too sure of itself. Fit it on the distinct rows."
+        )

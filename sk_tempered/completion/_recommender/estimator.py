@@ -12,7 +12,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sk_tempered._base import atomic
-from sk_tempered._ids import IdIndex, distinct, read_ids, warn_of_other_type
+from sk_tempered._ids import read_ids
 from sk_tempered._inputs import check_same_length, read_numbers
 from sk_tempered._lazy import refuse_dask
 from sk_tempered._threads import threads
@@ -21,26 +21,23 @@ from sk_tempered._validation import (
     check_count,
     check_flag,
     check_fraction,
+    check_memory,
     check_option,
     check_positive,
     make_generator,
 )
-from sk_tempered._warnings import warn
 from sk_tempered.completion._base import LowRankEstimator
 from sk_tempered.completion._data.features import Features
 from sk_tempered.completion._data.input import read_id_pairs
 from sk_tempered.completion._data.observations import Observations
 from sk_tempered.completion._recommender import ranking
-from sk_tempered.completion._recommender.choices import Choices
 from sk_tempered.completion._recommender.folding import folded, newcomers
 from sk_tempered.completion._recommender.laws import Ordinal
+from sk_tempered.completion._recommender.lookup import SIDES, Lookup
 from sk_tempered.completion._recommender.model import Model, Query
-from sk_tempered.completion._recommender.side import Table
 from sk_tempered.completion._recommender.training import LIKELIHOODS, Structure, train
 from sk_tempered.completion._solver.moments import FAMILIES
 from sk_tempered.completion._solver.noise import CommonNoise
-
-_SIDES = ("rows", "columns")
 
 #: A lock for each estimator that is being updated. Out here, none is pickled or copied.
 _WRITERS: WeakKeyDictionary[Any, threading.Lock] = WeakKeyDictionary()
@@ -294,16 +291,20 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
             The estimator, which now knows these ids.
         """
         self._check_fitted()
-        check_option("side", side, ["auto", *_SIDES])
+        check_option("side", side, ["auto", *SIDES])
         features = _read_features(row_features, column_features)
         if X is None and y is None and any(features):
             data = Observations.none()
         else:
             data = self._read_observations(X, y, sample_weight, reset=False)
         with self._writing(), threads(self.n_jobs) as workers:
-            model = self._model
-            axis = newcomers(model, data) if side == "auto" else _SIDES.index(side)
-            self._warn_of_other_type(model, 1 - axis, data.ids[1 - axis])
+            model, lookup = self._model, self._lookup()
+            axis = newcomers(model, data) if side == "auto" else SIDES.index(side)
+            lookup.check_type(1 - axis, data.ids[1 - axis])
+            lookup.check_newcomers(axis, data.ids[axis])
+            for s, given in enumerate(features):
+                if given:
+                    lookup.check_newcomers(s, given.ids)
             self._model = folded(model, data, features, axis, workers)
         return self
 
@@ -410,6 +411,8 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
         """
         check_count("n", n)
         (model, query), rng = self._locate(X), make_generator(random_state)
+        size = len(query.codes[0])
+        check_memory(f"{n:,} draws of {size:,} cells", 16 * n * size, "Draw fewer.")
         return np.array([model.draw(query, rng) for _ in range(n)])
 
     def recommend(
@@ -466,10 +469,10 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
             if rank_by == "relevance" and self._model.choices is None:
                 with self._writing():
                     self._model = self._model.with_choices(workers)
-            model = self._model
-            table, rows = self._select(model, 0, read_ids(row_ids, "row_ids"))
-            ids, columns = self._candidates(model, candidates)
-            rule = _ranking(model, columns, rank_by, quantile, random_state)
+            model = (lookup := self._lookup()).model
+            table, rows = lookup.select(0, read_ids(row_ids, "row_ids"))
+            ids, columns = lookup.candidates(candidates)
+            rule = ranking.named(rank_by, model, columns, quantile, random_state)
             best, scores = ranking.top_columns(
                 model, table, rows, columns, rule, n, exclude_seen, workers
             )
@@ -567,64 +570,14 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
         refuse_dask(self, y, sample_weight)
         return Observations.read(self._read_ids(X, reset), y, sample_weight)
 
+    def _lookup(self) -> Lookup:
+        return Lookup(self._model, self.handle_unknown)
+
     def _locate(self, X: MatrixLike) -> tuple[Model, Query]:
         """Return the model as it is now, and the cells in it."""
         self._check_fitted()
-        model, ids = self._model, self._read_ids(X, reset=False)
-        tables, codes = zip(
-            *(self._select(model, s, ids[s]) for s in (0, 1)), strict=True
-        )
-        return model, Query(tables, codes)
-
-    def _select(self, model: Model, side: int, ids: Array) -> tuple[Table, Array]:
-        table, codes = model.sides[side].select(ids)
-        unknown = ids[table.positions[codes] < 0]
-        if len(unknown) and self.handle_unknown == "error":
-            raise ValueError(
-                f"Unknown ids among the {_SIDES[side]}, such as "
-                f"{unknown[:3].tolist()}. Add them with fold_in, or set "
-                'handle_unknown="prior".'
-            )
-        if len(unknown) == len(ids):
-            self._warn_of_other_type(model, side, ids)
-        return table, codes
-
-    @staticmethod
-    def _warn_of_other_type(model: Model, side: int, ids: Array) -> None:
-        first, *later = (block.index for block in model.sides[side].blocks)
-        warn_of_other_type(first, ids, _SIDES[side], *later)
-
-    def _candidates(
-        self, model: Model, candidates: ArrayLike | None
-    ) -> tuple[Array, ranking.Candidates]:
-        (block,) = model.sides[1].blocks
-        if candidates is None:
-            return block.index.ids, ranking.Candidates.at(block.table, slice(-1))
-        ids = IdIndex.of(distinct(read_ids(candidates, "candidates"))).ids
-        if len(ids) == 0:
-            raise ValueError("candidates is empty.")
-        return ids, ranking.Candidates.at(*self._select(model, 1, ids))
-
-
-def _ranking(
-    model: Model,
-    columns: ranking.Candidates,
-    rank_by: str,
-    quantile: float,
-    random_state: RandomStateLike,
-) -> ranking.Ranking:
-    if rank_by == "relevance":
-        return ranking.by_relevance(model, cast(Choices, model.choices), columns)
-    if rank_by == "draw":
-        return ranking.by_draw(model, columns, make_generator(random_state))
-    if ranking.has_one_value(model):
-        warn(
-            f"All values were equal, so rank_by={rank_by!r} has nothing to go by. For "
-            'clicks and purchases, use rank_by="relevance".'
-        )
-    if rank_by == "quantile":
-        return ranking.by_quantile(model, columns, quantile)
-    return ranking.by_mean(model, columns)
+        lookup = self._lookup()
+        return lookup.model, lookup.cells(self._read_ids(X, reset=False))
 
 
 def _read_features(rows: Any, columns: Any) -> list[Features | None]:

@@ -184,8 +184,10 @@ class Ordinal:
     def std(self, cells: Forecast) -> Array:
         """Return the standard deviation of a new value."""
         proba = np.exp(self.log_proba(cells))
-        deviations = self.levels - (proba @ self.levels)[:, None]
-        return np.sqrt(np.sum(proba * deviations**2, axis=1))
+        span = np.ptp(self.levels)  # in which squares stay within the floats
+        levels = (self.levels - self.levels[0]) / span
+        deviations = levels - (proba @ levels)[:, None]
+        return span * np.sqrt(np.sum(proba * deviations**2, axis=1))
 
     def interval(self, cells: Forecast, level: float) -> Array:
         """Return the levels at the two quantiles, which enclose at least ``level``."""
@@ -208,9 +210,11 @@ class Ordinal:
         return (self.edges - cells.mean[:, None]) / std[:, None]
 
     def _find(self, values: Array) -> tuple[Array, Array]:
-        """Return the nearest level, and whether it is the value to six digits."""
-        codes = (self.levels[:-1] + np.diff(self.levels) / 2).searchsorted(values)
-        return codes, np.isclose(values, self.levels[codes], rtol=1e-6, atol=0)
+        """Return the nearest level, and whether the value is that but for rounding."""
+        gaps = np.diff(self.levels)
+        codes = (self.levels[:-1] + gaps / 2).searchsorted(values)
+        slack = np.minimum(1e-6 * np.abs(self.levels), gaps.min() / 10)
+        return codes, np.abs(values - self.levels[codes]) <= slack[codes]
 
 
 Law: TypeAlias = Normal | Ordinal
@@ -219,4 +223,6 @@ Law: TypeAlias = Normal | Ordinal
 def standardise(values: Array, offset: Array | float, scale: Array | float) -> Array:
     """Shift and scale values, and keep the wildest within the reach of floats."""
     with np.errstate(over="ignore"):
-        return np.minimum(np.maximum((values - offset) / scale, -_LARGEST), _LARGEST)
+        values = values - offset
+        values /= scale
+    return np.minimum(np.maximum(values, -_LARGEST, out=values), _LARGEST, out=values)

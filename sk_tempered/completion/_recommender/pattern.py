@@ -43,10 +43,8 @@ class PatternEncoder:
 
     def encode(self, cells: Cells) -> Array:
         """Return a row of covariates for each row of ``cells``."""
-        counts, raw = (
-            cells.merged().counts,
-            np.empty((cells.shape[0], 1 + self.basis.shape[1])),
-        )
+        counts = cells.merged().counts
+        raw = np.empty((len(counts), 1 + self.basis.shape[1]))
         fewest, most = self.count_range  # no extrapolation
         raw[:, 0] = np.log(np.minimum(np.maximum(counts, fewest), most))
         raw[:, 1:] = (

@@ -1,13 +1,15 @@
 """The best columns for each row, a block of rows at a time."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 from scipy.special import ndtri
 
 from sk_tempered._threads import Workers, spans
-from sk_tempered._typing import Array
+from sk_tempered._typing import Array, RandomStateLike
+from sk_tempered._validation import check_memory, make_generator
+from sk_tempered._warnings import warn
 from sk_tempered.completion._data.cells import Cells
 from sk_tempered.completion._recommender.choices import Choices
 from sk_tempered.completion._recommender.laws import Normal, Ordinal
@@ -46,6 +48,28 @@ class Ranking(NamedTuple):
 
 #: The cells of a block of rows, which has this number, and the candidates.
 Cellwise: TypeAlias = Callable[[Moments, int], Array]
+
+
+def named(
+    rank_by: str,
+    model: Model,
+    columns: Candidates,
+    quantile: float,
+    random_state: RandomStateLike,
+) -> Ranking:
+    """Return the ranking that the user asked for."""
+    if rank_by == "relevance":
+        return by_relevance(model, cast(Choices, model.choices), columns)
+    if rank_by == "draw":
+        return by_draw(model, columns, make_generator(random_state))
+    if has_one_value(model):
+        warn(
+            f"All values were equal, so rank_by={rank_by!r} has nothing to go by. For "
+            'clicks and purchases, use rank_by="relevance".'
+        )
+    if rank_by == "quantile":
+        return by_quantile(model, columns, quantile)
+    return by_mean(model, columns)
 
 
 def by_mean(model: Model, columns: Candidates) -> Ranking:
@@ -133,6 +157,8 @@ def top_columns(
     workers: Workers,
 ) -> tuple[Array, Array]:
     """Return places among the candidates and their scores, -inf once none is left."""
+    what, advice = f"{len(rows):,} lists of {n:,}", "Ask for fewer rows at a time."
+    check_memory(what, 32 * len(rows) * n, advice)
     best, scores = np.zeros((len(rows), n), np.intp), np.full((len(rows), n), -np.inf)
     size = len(columns.precision)
     kept, place = min(n, size), np.full(model.sides[1].size + 1, -1)
