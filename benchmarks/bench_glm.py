@@ -1,6 +1,7 @@
 """The variational models of one output, timed beside point estimates."""
 
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -67,6 +68,12 @@ def simulate_sparse(n_rows=N_ROWS, n_columns=50_000, per_row=50, held_out=20_000
     return X[:n_rows], X[n_rows:], y[:n_rows], y[n_rows:]
 
 
+def bare_products(X, n_threads):
+    """Do work that divides perfectly, to show what a second core can give."""
+    with ThreadPoolExecutor(n_threads) as pool:
+        list(pool.map(lambda half: half.T @ half, np.split(X, 2) * 4))
+
+
 def tall():
     rows = []
     for family, (ours, peer) in MODELS.items():
@@ -78,12 +85,16 @@ def tall():
             "glum": partial(glum.fit, X, y),
             "float32": partial(ours.fit, X.astype(np.float32), y),
             "threads": partial(clone(ours).set_params(n_jobs=2).fit, X, y),
+            "one core": partial(bare_products, X, 1),
+            "two cores": partial(bare_products, X, 2),
         }
-        own, *others, single, threads = race(fits).values()
+        own, *others, single, threads, one, two = race(fits, rounds=11).values()
         ratios = *(own / other for other in others), single / own, own / threads
-        rows.append([family, own, *ratios])
+        rows.append([family, own, *ratios, one / two])
     header = "Times scikit-learn's", "Times glum's", "float32", "Gain from n_jobs=2"
-    print_table("100,000 x 100, at defaults", ["Model", "Ours, s", *header], rows)
+    print_table(
+        "100,000 x 100, at defaults", ["Model", "Ours, s", *header, "Bare gain"], rows
+    )
 
 
 def other_designs():

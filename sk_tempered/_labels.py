@@ -53,8 +53,10 @@ def encode_classes(
     check_classification_targets(labels)
     weights = check_sample_weight(sample_weight, len(labels))
     declared = classes is not None
-    classes = np.unique(labels if classes is None else classes)
-    codes = known_indices(classes, labels)
+    if classes is None:
+        classes, codes = np.unique(labels, return_inverse=True)
+    else:
+        codes = known_indices(classes := np.unique(classes), labels)
     totals = np.bincount(codes, weights, minlength=len(classes))
     factors = _class_factors(class_weight, classes, totals)
     present = classes if declared else classes[totals * factors > 0]

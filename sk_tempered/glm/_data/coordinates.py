@@ -1,5 +1,6 @@
 """How rows of X become rows of Z, and what that does to coefficients."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -92,7 +93,10 @@ class Coordinates:
         else:
             entries = _STREAMED_ENTRIES if per_row == 1 else _DENSE_ENTRIES
             size = max(entries // self.width, _MIN_ROWS)
-        return spans(X.shape[0], min(size, max(_PER_ROW_ENTRIES // per_row, 32)))
+        n_rows, size = X.shape[0], min(size, max(_PER_ROW_ENTRIES // per_row, 32))
+        if 0 < size < n_rows:  # equal blocks, in pairs, leave no thread waiting
+            size = math.ceil(n_rows / (2 * math.ceil(n_rows / (2 * size))))
+        return spans(n_rows, size)
 
     def blocks(self, X: Any, per_row: int = 1) -> Iterator[tuple[slice, Block]]:
         """Yield Z in the blocks of :meth:`spans`."""
