@@ -1,5 +1,6 @@
 """Coverage of 90% intervals with random effects, and the bias with few binary rows."""
 
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -95,6 +96,26 @@ def small_binary_groups(n_trials: int = 100, n_groups: int = 500) -> None:
     print_table(f"{n_groups} groups of binary rows, {n_trials} trials", header, rows)
 
 
+def omitted_slope(n_trials: int = 200) -> None:
+    """Fit intercepts alone, where the groups' slopes differ by an sd."""
+    rows, rng = [], np.random.default_rng(0)
+    for name, n_groups, sd in product(["Linear", "Poisson"], [8, 40], [0.0, 0.3, 0.7]):
+        (estimator, draw), results = MODELS[name], []
+        model = estimator(prior_scale="weak", random_effects=[0])
+        for _ in range(n_trials):
+            group = np.repeat(np.arange(n_groups), rng.integers(5, 30, n_groups))
+            x, effects = rng.normal(size=len(group)), rng.normal(size=(2, n_groups))
+            y = draw(rng, 0.5 * effects[0, group] + (0.3 + sd * effects[1, group]) * x)
+            table = model.fit(np.c_[group, 100 * x, group % 2], y).summary()
+            is_noted = any("varies between" in note for note in table.notes)
+            is_held = table["lower"][1] < 0.003 < table["upper"][1]
+            results.append([is_held, is_noted, not (is_held or is_noted)])
+        rows.append([name, n_groups, sd, *np.mean(results, axis=0)])
+    header = ["Model", "Groups", "Slopes' sd", "Covered", "Noted", "Neither"]
+    print_table(f"A slope left out, {n_trials} trials", header, rows)
+
+
 def run(folder: Path | None) -> None:
     coverage()
     small_binary_groups()
+    omitted_slope()

@@ -195,6 +195,12 @@ class MixedVB(GaussianVB):
                 "a fifth too small, and the effects shrunk with it."
                 for name in self._mixed.vague_groupings()
             ]
+        for grouping, column, ratio in self._mixed.missing_slopes:
+            notes.append(
+                f"The effect of {self._coefficient_names()[column]} varies between "
+                f"levels of {grouping}, or the noise does, so its std is about "
+                f"{ratio:.1f} times too small. Try it as a slope of {grouping}."
+            )
         if self.alpha != "auto" and self.alpha_ < 1:
             notes.append(
                 "alpha tempers the rows within levels, not the levels. The sds between "

@@ -41,7 +41,7 @@ class Design:
     def __init__(
         self, matrix: Any, coordinates: Coordinates, terms: Sequence[Term]
     ) -> None:
-        self.n_fixed = coordinates.width
+        self.n_columns, self.n_fixed = matrix.shape[1], coordinates.width
         shapes = [(term.n_levels, term.values.shape[1]) for term in terms]
         _check_room(matrix.shape[0], self.n_fixed, shapes)
         ordering = order_effects([term.codes for term in terms], shapes)

@@ -24,6 +24,7 @@ from sk_tempered.glm._mixed.factor import one_blas_thread
 from sk_tempered.glm._mixed.groupings import Grouping
 from sk_tempered.glm._mixed.mode import Mode, find_mode
 from sk_tempered.glm._mixed.posterior import MixedPosterior
+from sk_tempered.glm._mixed.slopes import missing_slopes
 from sk_tempered.glm._mixed.uncertainty import explore
 from sk_tempered.glm._priors.base import Prior
 from sk_tempered.glm._priors.plan import plan_intercept
@@ -92,7 +93,8 @@ def fit_mixed(
         n_rows=int(np.count_nonzero(targets.weight)),
         n_copies=count_copies(q.predictor_mean + targets.offset, targets),
     )
-    overruled = []
+    missing = missing_slopes(evidence.design, q, groupings, terms)
+    posterior, overruled = replace(posterior, missing_slopes=missing), []
     if setup.columns.cap is not None:
         caps = setup.columns.cap / coordinates.unit
         overruled = overruled_columns(evidence.design, q, caps)

@@ -20,6 +20,7 @@ from sk_tempered.glm._mixed.effects import RandomEffects
 from sk_tempered.glm._mixed.factor import Factor
 from sk_tempered.glm._mixed.groupings import Grouping
 from sk_tempered.glm._mixed.ordering import fixed_width_rows
+from sk_tempered.glm._mixed.slopes import MissingSlope
 from sk_tempered.glm._mixed.uncertainty import VariancePosterior
 
 _BATCH_ENTRIES = 2**20
@@ -45,6 +46,7 @@ class MixedPosterior:
     factor: Factor
     own_covariances: list[Array]  # of e, for each level
     likelihood_parameter: str | None = None  # the name of its exponential, if learned
+    missing_slopes: Sequence[MissingSlope] = ()
 
     @property
     def n_fixed(self) -> int:

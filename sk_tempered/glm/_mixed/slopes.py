@@ -1,0 +1,62 @@
+"""Finding effects that vary between levels, in a model that takes them as common.
+
+With S the covariance of b, and R and the rows' gradients g as in ``gaussian``, a row
+moves b by ``S R_i g_i``. Under the model, those moves summed by level have squares that
+add up to at most S. A slope that differs between levels makes them larger, and b's
+true error with them.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.special import chdtri
+
+from sk_tempered._storage import record
+from sk_tempered.glm._mixed.design import Design, Term
+from sk_tempered.glm._mixed.gaussian import Gaussian
+from sk_tempered.glm._mixed.groupings import Grouping
+
+_LEAST_RATIO = 1.25  # at which a 90% interval covers 81%
+_FALSE_ALARMS = 0.05  # at most, of fits, over all their columns and groupings
+
+
+@record("glm.mixed.missing_slope")
+class MissingSlope(NamedTuple):
+    """A column whose effect differs between a grouping's levels."""
+
+    grouping: str
+    column: int  # among those of coef_
+    ratio: float  # of the sandwich error to the posterior's sd
+
+
+def missing_slopes(
+    design: Design, q: Gaussian, groupings: Sequence[Grouping], terms: Sequence[Term]
+) -> list[MissingSlope]:
+    """Return the worst case for each grouping that has any."""
+    precision, shift = q.sites
+    gradient, found = shift - precision * q.predictor_mean, []
+    covariance = q.fixed_root @ q.fixed_root.T
+    influence = covariance / np.sqrt(covariance.diagonal())
+    chance = _FALSE_ALARMS / (design.n_fixed * len(terms))
+    for grouping, term in zip(groupings, terms, strict=True):
+        totals, variances = np.zeros((2, term.n_levels, design.n_fixed))
+        for rows, residual in design.residual_columns(q.inversion.solution[:, :-1]):
+            moves, codes = residual @ influence, term.codes[rows]
+            cells, shape = (codes, np.arange(len(codes))), (term.n_levels, len(codes))
+            totals += sparse.csr_array((gradient[rows], cells), shape) @ moves
+            variances += sparse.csr_array((precision[rows], cells), shape) @ moves**2
+        squares = (totals**2).sum(axis=0)
+        # Satterthwaite's count of the levels that a sum of squares rests on.
+        count = variances.sum(axis=0) ** 2 / ((variances**2).sum(axis=0) + 1e-300)
+        count = np.maximum(count, 1.0)
+        least = np.maximum(chdtri(count, chance) / count, _LEAST_RATIO**2)
+        excess = (squares * (squares > least))[: design.n_columns]
+        excess[grouping.slopes] = 0.0
+        if excess.any():
+            worst = int(excess.argmax())
+            found.append(
+                MissingSlope(grouping.name, worst, float(excess[worst] ** 0.5))
+            )
+    return found
