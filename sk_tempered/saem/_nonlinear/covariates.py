@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sk_tempered._frames import find_column, numeric_column
+from sk_tempered._frames import column, find_column, numeric_column
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered._units import column_units
 
@@ -21,6 +21,9 @@ def measure(X: MatrixLike, keys: Sequence[Any]) -> tuple[Array, Array]:
     if not keys:
         return np.empty(0), np.empty(0)
     columns = np.column_stack([_read(X, key) for key in keys])
+    types = {column(X, find_column(X, key, "A covariate")).dtype for key in keys}
+    if types == {np.dtype(np.float32)}:
+        columns = columns.astype(np.float32)  # whose rounding noise is larger
     centres, widths, *_ = column_units(columns, np.ones(len(columns)))
     return centres, widths
 

@@ -29,6 +29,15 @@ def test_powers_of_a_year_fit_as_when_centred():
     assert abs(gap) < 0.2 * error
 
 
+def test_the_rounding_noise_of_components_in_float32_is_constant():
+    orthonormal = np.linalg.qr(np.random.default_rng(0).normal(size=(len(y), 3)))[0]
+    components = (orthonormal * [2, 1, 1e-8]).astype(np.float32)
+    table = X.assign(**dict(zip("abc", components.T, strict=True)))
+    with pytest.warns(ConvergenceWarning, match="don't determine rate:c:"):
+        model = make(covariates={"rate": list("abc")}).fit(table, y)
+    assert model.parameters_["rate:c"] == 0
+
+
 def test_far_cells_that_agree_give_the_fit_without_them():
     # At any positive slope this subject has nothing left, as its readings say.
     model = make(covariates={"rate": "weight"})
