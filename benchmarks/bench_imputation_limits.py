@@ -68,20 +68,38 @@ CASES = {
 }
 
 
-def logistic(column_types: dict | None, n_trials: int = 40) -> list[float]:
+#: The model, the predictor's slope, the intercept, and whether it enters by its log.
+RESPONSES = {
+    "Logistic": (sm.Logit, 0.7, -1.5, False),
+    "Logistic, 4% events": (sm.Logit, 0.3, -4.0, False),
+    "Logistic, on the logarithm": (sm.Logit, 0.7, -1.5, True),
+    "Poisson": (sm.Poisson, -0.4, 1.0, False),
+}
+
+
+def discrete(
+    model: type, slope: float, intercept: float, by_log: bool, n_trials: int = 200
+) -> list[float]:
     """Return the coverage of a log-normal predictor's slope, and the share found."""
-    rng, slope, results = np.random.default_rng(0), 0.7, []
-    for _ in range(n_trials):
+    rng, results = np.random.default_rng(0), []
+
+    def design(X: np.ndarray) -> np.ndarray:
+        first = np.log(X[:, 0]) if by_log else X[:, 0]
+        return np.column_stack([np.ones(len(X)), first, X[:, 1]])
+
+    for seed in range(n_trials):
         X = np.sqrt(0.5) * (rng.normal(size=(1500, 1)) + rng.normal(size=(1500, 2)))
         X[:, 0] = np.exp(X[:, 0])
-        y = rng.random(len(X)) < expit(X @ [slope, -0.5] - 1.5)
+        eta = design(X) @ [intercept, slope, -0.5]
+        y = (
+            rng.binomial(1, expit(eta))
+            if model is sm.Logit
+            else rng.poisson(np.exp(eta))
+        )
         table = np.column_stack([X, y])
         table[rng.random(len(X)) < 0.3, 0] = np.nan
-        imputer = VBMatrixImputer(column_types=column_types).fit(table)
-        fits = [
-            sm.Logit(y, sm.add_constant(drawn[:, :2])).fit(disp=False)
-            for drawn in imputer.sample(table, 5, 0)
-        ]
+        tables = VBMatrixImputer().fit(table).sample(table, 5, seed)
+        fits = [model(y, design(drawn)).fit(disp=False) for drawn in tables]
         pooled = pool([f.params[1] for f in fits], [f.bse[1] for f in fits], level=0.95)
         covered = pooled["lower"][0] < slope < pooled["upper"][0]
         results.append([covered, pooled["mean"][0] / slope])
@@ -103,7 +121,7 @@ def run(data: Path | None) -> None:
     header = ["Table", "Imputer", "Trials", "Coverage", "Bias / SE"]
     print_table("Pooled 95% intervals, at the limits", header, rows)
     print_table(
-        "A logistic regression on a log-normal predictor's plain value",
-        ["Its type", "Coverage", "Pooled slope / true"],
-        [["default", *logistic(None)], ["ordered", *logistic({0: "ordered"})]],
+        "A discrete response and a log-normal predictor",
+        ["Regression", "Coverage", "Pooled slope / true"],
+        [[name, *discrete(*response)] for name, response in RESPONSES.items()],
     )

@@ -2,10 +2,13 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sk_tempered.completion._data import cells, entries, pieces
+from sk_tempered.completion._data import input as ids
 
 
 @pytest.mark.parametrize("piece", [7, 1000])
@@ -22,3 +25,10 @@ def test_entries_are_the_groups_of_equal_observations(monkeypatch, piece):
     merged = found.cells(1, found.weights, found.values).merged()
     by_cell = given.pivot_table("weight", "j", "i", "sum", fill_value=0)
     assert_allclose(merged.matrix(merged.weight).toarray(), by_cell)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_long_columns_of_text_are_read_whole(monkeypatch, frame):
+    monkeypatch.setattr(ids, "PIECE", 3)
+    given = {"user": list("abcdefgh"), "item": list(range(8))}
+    assert [x.tolist() for x in ids.read_id_pairs(frame(given))] == [*given.values()]

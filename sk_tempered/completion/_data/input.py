@@ -7,7 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from sk_tempered._ids import read_ids
+from sk_tempered._threads import spans
 from sk_tempered._typing import Array, MatrixLike
+from sk_tempered.completion._data.pieces import PIECE
 
 
 def read_id_pairs(X: MatrixLike) -> tuple[Array, Array]:
@@ -30,9 +32,19 @@ def read_id_pairs(X: MatrixLike) -> tuple[Array, Array]:
             f"{len(columns)}."
         )
     return (
-        read_ids(columns[0], f"Column {names[0]!r} of X (the row ids)"),
-        read_ids(columns[1], f"Column {names[1]!r} of X (the column ids)"),
+        read_ids(_unpacked(columns[0]), f"Column {names[0]!r} of X (the row ids)"),
+        read_ids(_unpacked(columns[1]), f"Column {names[1]!r} of X (the column ids)"),
     )
+
+
+def _unpacked(column: Any) -> Any:
+    """Turn a frame's long column of text into objects, a piece at a time."""
+    if len(column) <= PIECE or isinstance(column, list | np.ndarray):
+        return column
+    cells = getattr(column, "iloc", column)
+    if np.asarray(cells[:1]).dtype != object:
+        return column
+    return np.concatenate([np.asarray(cells[s]) for s in spans(len(column), PIECE)])
 
 
 def _split_columns(X: MatrixLike) -> tuple[list[Any], list[Any]]:

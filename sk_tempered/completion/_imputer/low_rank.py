@@ -23,7 +23,7 @@ from sk_tempered.completion._solver.problem import Problem, location_and_scale
 from sk_tempered.completion._solver.start import cold_start
 
 _ROWS_PER_BLOCK = 4096
-_SUSPECT = 1e-10  # a scale so small that it may be rounding error
+_SUSPECT = 1e-10  # of the offset or the largest scale: perhaps rounding error
 # Some columns of a table are nearly determined by others, and need weak components.
 _START_NOISE_FRACTION = 0.05
 
@@ -47,7 +47,9 @@ class Scaling:
             [_describe(x) for x in features.T], (-1, 3)
         ).T
         varying = varying.astype(bool)
-        if (varying & (scale < _SUSPECT * np.maximum(np.abs(offset), 1))).any():
+        if (
+            varying & (scale < _SUSPECT * np.abs(offset).clip(scale.max(initial=0)))
+        ).any():
             filled = np.where(np.isnan(features), offset, features)[:, varying]
             varying[varying] = column_units(filled, np.ones(len(filled))).unit > 0
         return cls(offset.copy(), scale.copy(), varying)

@@ -56,7 +56,9 @@ class Lookup(NamedTuple):
     def check_newcomers(self, side: int, ids: Array) -> None:
         """Warn if ids that may be new look like known ones, as "1" does like 1."""
         index = self.model.sides[side].blocks[0].index
-        with suppress(IndexError, TypeError, ValueError):
-            kind, given = type(index.ids[:1].tolist()[0]), ids[:1].tolist()[0]
-            if kind is not type(given) and kind(given) in index.position:
-                self.check_type(side, ids)
+        kind = type(index.ids[:1].tolist()[0])
+        for given in ids[:1].tolist():
+            if kind in (int, float, str) and not isinstance(given, kind):
+                with suppress(TypeError, ValueError):
+                    if kind(given) in index.position:
+                        self.check_type(side, ids)
