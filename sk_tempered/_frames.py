@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sk_tempered._inputs import with_nan
+from sk_tempered._inputs import with_gaps, with_nan
 from sk_tempered._typing import Array, MatrixLike
 
 
@@ -14,6 +14,8 @@ def read_table(X: MatrixLike) -> MatrixLike:
     """Return a data frame as it is, and anything else as a two-dimensional array."""
     if sparse.issparse(X):
         raise TypeError("X must be dense, but it is sparse. Call X.toarray() first.")
+    if hasattr(type(X), "collect"):
+        raise TypeError("X must be in memory, but it is lazy. Call X.collect() first.")
     if column_names(X) is None:
         X = with_nan(X) if np.ma.isMaskedArray(X) else np.asarray(X)
         if X.ndim != 2:
@@ -46,7 +48,8 @@ def column(X: MatrixLike, position: int) -> Array:
         return X[:, position]
     if hasattr(X, "iloc"):
         return X.iloc[:, position].to_numpy()
-    return np.asarray(X[position] if hasattr(X, "column_names") else X[:, position])
+    values = X[position] if hasattr(X, "column_names") else X[:, position]
+    return np.asarray(with_gaps(values))
 
 
 def numeric_column(X: MatrixLike, key: Any, role: str) -> Array:

@@ -15,7 +15,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sk_tempered._inputs import is_missing
+from sk_tempered._inputs import is_missing, with_gaps
 from sk_tempered._storage import record
 from sk_tempered._threads import spans
 from sk_tempered._typing import Array
@@ -103,7 +103,7 @@ def natural_array(keys: list[Any]) -> Array:
 def read_ids(values: Any, name: str) -> Array:
     """Return a sequence of ids as a 1-D array, none missing and none altered."""
     if hasattr(values, "__array__"):
-        ids = np.asarray(values)
+        ids = np.asarray(with_gaps(values))
     elif isinstance(values, Iterable) and not isinstance(values, str | bytes):
         ids = natural_array(list(values))
     else:

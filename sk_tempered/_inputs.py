@@ -106,7 +106,7 @@ def check_per_row(name: str, values: ArrayLike | None, n_rows: int) -> Array:
         return np.ones(n_rows)
     if is_number(values):
         values = np.full(n_rows, values)
-    if np.asarray(values := gather(values)).dtype.kind in "Mm":
+    if np.asarray(values := with_nan(gather(values))).dtype.kind in "Mm":
         raise ValueError(
             f"{name} must hold numbers, not dates or durations. Turn them into numbers "
             "in a unit of your choice."
@@ -140,12 +140,29 @@ def is_missing(value: Any) -> bool:
         return True
 
 
+def with_gaps(data: Any) -> Any:
+    """Return data whose missing values NumPy would keep, and not fill with others.
+
+    It drops a mask, and gives a null in a pyarrow dictionary one of the categories.
+    """
+    if np.ma.is_masked(data):
+        return np.ma.filled(data.astype(object), np.nan)
+    if not type(data).__module__.startswith("pyarrow"):
+        return data
+    if hasattr(type(data), "column_names"):
+        columns = list(map(with_gaps, data.columns))
+        return type(data).from_arrays(columns, data.column_names)
+    return data.cast(data.type.value_type) if hasattr(data.type, "index_type") else data
+
+
 def with_nan(data: MatrixLike) -> MatrixLike:
-    """Turn masked entries and pandas' NA into NaN, where ``float`` would not."""
+    """Turn masked entries, nulls and pandas' NA into NaN, where ``float`` would not."""
     if np.ma.isMaskedArray(data):
         return np.ma.filled(data.astype(np.float64), np.nan)
+    data = with_gaps(data)
     if hasattr(data, "iloc"):
-        has_objects = np.any(data.dtypes == np.dtype(object))
+        dtypes = set(data.dtypes) if data.ndim == 2 else {data.dtype}
+        has_objects = any(str(t).startswith(("object", "dictionary")) for t in dtypes)
         return data.astype(object).where(data.notna(), np.nan) if has_objects else data
     if isinstance(data, list | tuple):
         array = np.asarray(data)

@@ -9,7 +9,7 @@ from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from sk_tempered._inputs import check_same_length, check_sample_weight
+from sk_tempered._inputs import check_same_length, check_sample_weight, with_gaps
 from sk_tempered._lazy import gather
 from sk_tempered._typing import Array
 from sk_tempered._validation import check_option, check_positive
@@ -25,7 +25,7 @@ def read_labels(y: Any) -> Array:
         raise ValueError(
             "A classifier requires y to be passed, but the target y is None."
         )
-    y = gather(y)
+    y = with_gaps(gather(y))
     if hasattr(y, "isna"):
         if np.any(np.asarray(y.isna())):
             raise ValueError("y contains a missing label (NaN or NA).")

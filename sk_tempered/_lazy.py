@@ -6,8 +6,9 @@ from typing import Any
 def is_dask(data: Any) -> bool:
     """Tell whether ``data`` is a Dask collection."""
     # xarray's types have the method even when their values are in memory.
-    is_lazy_type = hasattr(type(data), "__dask_graph__")
-    return is_lazy_type and getattr(data, "chunks", ()) is not None
+    if not hasattr(type(data), "__dask_graph__"):
+        return False
+    return not hasattr(type(data), "dims") or data.__dask_graph__() is not None
 
 
 def gather(column: Any) -> Any:

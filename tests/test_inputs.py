@@ -1,6 +1,7 @@
 """Awkward inputs across the linear models, where no family's own tests hold them."""
 
 import datetime as dt
+import warnings
 from decimal import Decimal
 
 import numpy as np
@@ -204,3 +205,11 @@ def test_a_series_in_another_order_than_x_warns(argument):
     model.fit(X.set_axis(X.index + 7), **given)
     with pytest.warns(UserWarning, match=f"X and {argument} have the same index"):
         model.fit(X.sort_values("b"), **given)
+
+
+@pytest.mark.parametrize("name", ["ard", "langevin", "nonlinear", "logistic_cv"])
+def test_every_family_notices_a_y_in_another_order(name):
+    model, X, y = zoo.CASES[name]
+    warnings.filterwarnings("error", "X and y have the same index")
+    with pytest.raises(UserWarning):
+        clone(model).fit(pd.DataFrame(X), pd.Series(y)[::-1])

@@ -10,17 +10,16 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import _safe_indexing
 
 from sk_tempered._ids import read_ids
+from sk_tempered._inputs import with_gaps
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered._warnings import warn
 from sk_tempered.glm._data.reading import read_matrix
 
 
 def as_table(X: MatrixLike) -> Any:
-    """Return a data frame, a CSR matrix or an array, with only masked cells changed."""
-    if sparse.issparse(X):
+    """Return a data frame, a CSR matrix or an array, with only its gaps changed."""
+    if sparse.issparse(X := with_gaps(X)):
         X = X.tocsr()
-    elif isinstance(X, np.ma.MaskedArray) and X.mask.any():
-        X = np.ma.filled(X.astype(object), np.nan)
     elif not hasattr(X, "columns"):
         X = np.asarray(X, None if hasattr(X, "__array__") else object)
         X = X.astype(object) if X.dtype.kind in "SU" else X

@@ -5,6 +5,7 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 
 from sk_tempered._base import atomic
+from sk_tempered._pairing import paired
 from sk_tempered._typing import MatrixLike, RandomStateLike
 from sk_tempered._validation import check_positive, make_generator
 from sk_tempered.saem._engine.saem import run_saem
@@ -175,6 +176,7 @@ class ARDLogisticSAEM(SampledLogisticRegression):
         self.verbose = verbose
 
     @atomic
+    @paired
     def fit(
         self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:

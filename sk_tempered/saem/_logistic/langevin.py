@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sk_tempered._base import atomic
+from sk_tempered._pairing import paired
 from sk_tempered._typing import MatrixLike, RandomStateLike
 from sk_tempered._validation import check_positive, make_generator
 from sk_tempered.saem._logistic.base import SampledLogisticRegression
@@ -134,6 +135,7 @@ class LangevinLogisticRegression(SampledLogisticRegression):
         self.verbose = verbose
 
     @atomic
+    @paired
     def fit(
         self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:

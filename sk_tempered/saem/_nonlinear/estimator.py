@@ -13,6 +13,7 @@ from sk_tempered._frames import read_table
 from sk_tempered._inputs import check_no_overflow, check_same_length, read_numbers
 from sk_tempered._intervals import tail_levels
 from sk_tempered._lazy import refuse_dask
+from sk_tempered._pairing import paired
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
 from sk_tempered._validation import (
     check_count,
@@ -183,6 +184,7 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
         self.verbose = verbose
 
     @atomic
+    @paired
     def fit(self, X: MatrixLike, y: ArrayLike) -> Self:
         """Estimate the population, and each subject's parameters.
 

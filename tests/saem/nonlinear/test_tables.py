@@ -1,6 +1,8 @@
 """Tables that could mislead a fit in silence."""
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
@@ -85,3 +87,9 @@ def test_ids_that_floats_have_merged_are_named():
     table = X.assign(id=2**53 + X["id"]).to_numpy()
     with pytest.warns(UserWarning, match="several subjects may have become one"):
         make(decay_by_position, group=0).fit(table, y)
+
+
+def test_a_null_among_a_pyarrow_dictionary_of_ids_is_no_subject():
+    ids = pd.Categorical(X["id"].mask(ONE_SUBJECT))
+    with pytest.raises(ValueError, match="missing id"):
+        make().fit(pa.Table.from_pandas(X.assign(id=ids)), y)
