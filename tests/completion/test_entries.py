@@ -25,6 +25,7 @@ def test_entries_are_the_groups_of_equal_observations(monkeypatch, piece):
     merged = found.cells(1, found.weights, found.values).merged()
     by_cell = given.pivot_table("weight", "j", "i", "sum", fill_value=0)
     assert_allclose(merged.matrix(merged.weight).toarray(), by_cell)
+    assert_allclose(found.sums(1, found.weights), by_cell.sum(axis=1))
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])

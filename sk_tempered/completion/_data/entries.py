@@ -1,12 +1,14 @@
 """The observations one by one, for noise models that weigh each on its own."""
 
 from dataclasses import dataclass
+from functools import reduce
 from itertools import pairwise
 from typing import Self
 
 import numpy as np
 
 from sk_tempered._kernels.jit import frozen
+from sk_tempered._threads import spans
 from sk_tempered._typing import Array
 from sk_tempered._warnings import warn
 from sk_tempered.completion._data.cells import Cells, run_starts
@@ -80,10 +82,8 @@ class Entries:
         """Group a weight and a weighted value for each entry by row or by column."""
         if side == 0:
             return Cells(self.indptrs[0], self.columns, weight, total, self.shape[1])
-        weight, total = (
-            _permuted(weight, self.by_column),
-            gathered(total, self.by_column),
-        )
+        weight = _permuted(weight, self.by_column)
+        total = gathered(total, self.by_column)
         return Cells(self.indptrs[1], self.rows_by_column, weight, total, self.shape[0])
 
     def both_orders(self, data: Array) -> tuple[Array, Array]:
@@ -94,7 +94,11 @@ class Entries:
         """Add up a number for each entry over each row, or each column."""
         if side == 0:
             return np.add.reduceat(data, self.indptrs[0][:-1])
-        return np.bincount(self.columns, data)
+        size = self.shape[1]
+        pieces = spans(len(data), max(PIECE, size))
+        return reduce(
+            np.add, (np.bincount(self.columns[s], data[s], size) for s in pieces)
+        )
 
     def outer(self, by_row: Array, by_column: Array) -> Array:
         """Return the product of each entry's row's number and its column's."""
