@@ -51,6 +51,7 @@ class Fit:
     is_concentrated: bool = False  # whether single clusters determine some effects
     n_rows: int = 0  # of positive weight, or 0 if that is unknown
     n_copies: int = 0  # of those, the ones that seem to be copies of another
+    serial_correlation: float = 0.0  # of neighbouring rows' residuals, if it is clear
 
     @property
     def coordinates(self) -> Coordinates:
@@ -114,7 +115,10 @@ def fit_glm(
     )
     if scores is not None:
         fit = replace(
-            fit, dispersion=scores.dispersion, is_concentrated=scores.is_concentrated
+            fit,
+            dispersion=scores.dispersion,
+            is_concentrated=scores.is_concentrated,
+            serial_correlation=scores.serial_correlation,
         )
         if earlier is None and scores.covariance is not None:
             fit = replace(fit, robust=frame.posterior(Full(), scores.covariance))
@@ -133,6 +137,7 @@ def _with_earlier_findings(fit: Fit, earlier: Fit) -> Fit:
         n_clusters=earlier.n_clusters,
         n_rows=earlier.n_rows and earlier.n_rows + fit.n_rows,
         n_copies=earlier.n_copies + fit.n_copies,
+        serial_correlation=max(earlier.serial_correlation, fit.serial_correlation),
     )
     if fit.dispersion is None or earlier.dispersion is None:
         return fit

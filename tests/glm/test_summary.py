@@ -318,3 +318,19 @@ def test_a_reference_level_with_one_outcome_gets_no_narrow_robust_error(
     model = weak(kind).fit(np.eye(3)[level, 1:], y, clusters=clusters)
     ratios = model.summary(robust=True)["std"] / model.summary()["std"]
     assert 0.95 < ratios[0] < 1.3
+
+
+@pytest.mark.parametrize("kind", [*PEERS, "softmax"])
+def test_rows_that_follow_their_neighbours_are_pointed_out(kind):
+    rng, subject = np.random.default_rng(0), np.arange(600) // 6
+    X, shared = rng.normal(size=(600, 2)), rng.normal(size=100)[subject]
+    latent = 0.3 * X[:, 0] + shared + rng.normal(0, 0.5, 600)
+    cuts = {"logistic": [0], "softmax": [-0.5, 0.5]}.get(kind, [-1, 0, 1, 2])
+    y, model = latent if kind == "linear" else np.digitize(latent, cuts), weak(kind)
+    assert says(model.fit(X, y), "Neighbouring", robust=True)
+    if kind == "linear":
+        residuals = y - model.predict(X)
+        assert says(model, f"at {sm.tsa.acf(residuals, nlags=1)[1]:.2f}.")
+    assert not says(model.fit(X, y, clusters=subject), "Neighbouring")
+    for order in rng.permutation(600), np.argsort(-y):
+        assert not says(model.fit(X[order], y[order]), "Neighbouring")

@@ -5,7 +5,8 @@ the prior's precision, the robust covariance is ``S (J + P) S`` for ``S = (H + P
 Under a right model at alpha = 1, J is H and this is the posterior's own.
 """
 
-from dataclasses import replace
+import operator
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from sk_tempered.glm._data.rows import Rows, Targets
 from sk_tempered.glm._diagnostics.jackknife import cluster_scores, left_out
 from sk_tempered.glm._diagnostics.loo import HIGH_LEVERAGE
 from sk_tempered.glm._diagnostics.scores import UnderQ
+from sk_tempered.glm._diagnostics.serial import lag_sums, serial_correlation
 from sk_tempered.glm._elbo.evaluation import Evaluation
 from sk_tempered.glm._elbo.sums import BlockSums
 from sk_tempered.glm._gaussian.covariance import PredictorCovariance
@@ -37,6 +39,7 @@ class Sandwich(NamedTuple):
     alpha: float  # the power at which q's average variance is the sampling variance
     dispersion: float  # Pearson's statistic over its degrees of freedom
     is_concentrated: bool  # whether single clusters all but determine some effects
+    serial_correlation: float  # of neighbouring rows' residuals, if it is clear
 
 
 def sandwich(fit: Evaluation, rows: Rows) -> Sandwich:
@@ -51,9 +54,8 @@ def sandwich(fit: Evaluation, rows: Rows) -> Sandwich:
         bread = _inverse(family, curvature, fit.prior_precision)
         of_rows = family.covariance(bread, shape)
     under_q = UnderQ(fit.likelihood, alpha, fit.point.mean, fit.of_rows, family)
-    meat, unseen, pearson, freedom = rows.sum(
-        partial(_row_meat, under_q, family, of_rows)
-    )
+    totals = rows.sum(partial(_row_totals, under_q, family, of_rows))
+    meat = totals.meat
     expected, seen = np.vdot(bread, curvature), np.vdot(bread, meat)
     is_concentrated = False
     if rows.targets.cluster is not None:
@@ -67,12 +69,13 @@ def sandwich(fit: Evaluation, rows: Rows) -> Sandwich:
             meat = _outer_sum(family, left_out(under_q, rows, scores, bread))
             is_concentrated = bool(np.vdot(bread, meat) > _CONCENTRATED * plain)
             seen = plain if is_concentrated else np.vdot(bread, meat)
-    meat = meat + unseen + family.from_diagonal(fit.prior_precision)
+    meat = meat + totals.unseen + family.from_diagonal(fit.prior_precision)
     return Sandwich(
         family.sandwich(bread, meat) if family.is_dense else None,
         float(alpha * expected / max(seen, alpha * expected, 1e-300)) or 1.0,
-        pearson / freedom,
+        totals.pearson / totals.freedom,
         is_concentrated,
+        serial_correlation(totals.lags, rows.targets.y),
     )
 
 
@@ -89,14 +92,21 @@ def _inverse(family: Family, curvature: Array, prior_precision: Array) -> Array:
     return family.invert(curvature + family.from_diagonal(prior_precision + slack))[0]
 
 
-class _Totals(tuple[Any, ...]):
-    """A tuple that adds entry by entry."""
+@dataclass(frozen=True)
+class _Totals:
+    """Sums over rows, with matrices in the family's form."""
 
-    def __add__(self, other: tuple[Any, ...]) -> "_Totals":  # type: ignore[override]
-        return _Totals(a + b for a, b in zip(self, other, strict=True))
+    meat: Array
+    unseen: Any  # the curvature of rows with too few events near them, or 0
+    pearson: float
+    freedom: float
+    lags: Array
+
+    def __add__(self, other: "_Totals") -> "_Totals":
+        return _Totals(*map(operator.add, vars(self).values(), vars(other).values()))
 
 
-def _row_meat(
+def _row_totals(
     under_q: UnderQ,
     family: Family,
     bread: PredictorCovariance,
@@ -106,8 +116,7 @@ def _row_meat(
     """Sum the scores' outer products, each over one less its leverage (HC2).
 
     A row whose leverage is near 1 is fitted exactly, and its score shows no noise.
-    There the model's own variance takes over. The other totals are the curvature of
-    rows with too few events near them, Pearson's statistic and its degrees of freedom.
+    There the model's own variance takes over.
     """
     _, gradient, curvature = under_q(block, targets)
     own = under_q.alpha * targets.weight_of_one
@@ -125,7 +134,8 @@ def _row_meat(
     unseen: Any = 0.0
     if vague.any():
         unseen = family.curvature(block, under_q.alpha * targets.weight * vague)
-    return _Totals([meat, unseen, targets.weight @ pearson, targets.weight @ rest])
+    lags = lag_sums(gradient * (targets.weight > 0))
+    return _Totals(meat, unseen, targets.weight @ pearson, targets.weight @ rest, lags)
 
 
 def _vague_part(curvature: Array, covariance: Array) -> Array:

@@ -186,6 +186,12 @@ def _notes_on_counting(fit: Fit) -> list[str]:
             f"{fit.n_copies:,} of the {fit.n_rows:,} rows repeat another, as after a "
             "join or a bootstrap. If they are copies, these intervals are too narrow."
         )
+    elif fit.serial_correlation:
+        notes.append(
+            f"Neighbouring rows' residuals correlate at {fit.serial_correlation:.2f}. "
+            "If they share a subject or a stretch of time, these intervals are too "
+            "narrow: give those to fit as clusters, and use robust=True."
+        )
     return notes
 
 
