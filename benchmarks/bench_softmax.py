@@ -30,16 +30,21 @@ def clusters(n_classes, n_rows, n_columns=10):
     return X[:n_rows], X[n_rows:], y[:n_rows], y[n_rows:]
 
 
-def prediction(name, model, X):
-    """Time predictions, and compare some with an average over posterior draws."""
-    seconds = race({"ours": partial(model.predict_proba, X[:300])})["ours"]
-    rows, rng = np.c_[np.ones(10), X[:10]], np.random.default_rng(0)
+def errors_by_row(model, X):
+    """Compare probabilities with an average over 40,000 posterior draws."""
+    rows, rng = np.c_[np.ones(len(X)), X], np.random.default_rng(0)
     mean, exact = model.posterior_.mean @ rows.T, 0.0
     for _ in range(5):
         logits = model.posterior_.sample(4000, rng) @ rows.T
         both = softmax(logits, axis=1) + softmax(2 * mean - logits, axis=1)
         exact += both.mean(axis=0) / 10
-    return [name, seconds / 0.3, np.abs(model.predict_proba(X[:10]) - exact.T).max()]
+    return np.abs(model.predict_proba(X) - exact.T).max(axis=1)
+
+
+def prediction(name, model, X):
+    seconds = race({"ours": partial(model.predict_proba, X[:300])})["ours"]
+    errors = errors_by_row(model, np.r_[X[:10], 3 * X[:10]])
+    return [name, seconds / 0.3, errors[:10].max(), errors[10:].max()]
 
 
 def times():
@@ -63,7 +68,8 @@ def times():
         prediction("200 classes, full", clone(full).fit(*wide[::2]), wide[1]),
         prediction("200 classes, diagonal", diagonal, wide[1]),
     ]
-    print_table("predict_proba", ["Model", "ms a row", "Largest error"], rows)
+    header = "Model", "ms a row", "Largest error", "Three times as far out"
+    print_table("predict_proba", header, rows)
 
 
 def lpd(model, X, y, folds):
