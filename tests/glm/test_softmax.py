@@ -7,6 +7,7 @@ from scipy.special import log_softmax, logsumexp, softmax
 from sk_tempered import TemperedVBLogisticRegression
 from sk_tempered.glm._data.per_row import written_out
 from sk_tempered.glm._likelihoods.softmax import Softmax
+from sk_tempered.glm._solvers import rounds
 from tests.glm import oracles
 from tests.glm.problems import random_predictors
 
@@ -127,3 +128,12 @@ def test_a_class_far_behind_still_counts_if_it_is_uncertain(independent):
     expected = oracles.log_normal_average(lambda t: -np.logaddexp(0, -t), -15.0, 81.0)
     got = np.exp(Softmax(20).log_probabilities(mean, covariance)[0, 1])
     assert got == pytest.approx(np.exp(expected), abs=0.002)
+
+
+def test_rounds_without_room_for_the_variances_reach_the_same_fit(monkeypatch):
+    rng, y = np.random.default_rng(0), np.arange(900) % 36
+    X = rng.normal(size=(36, 2))[y] + rng.normal(size=(900, 2))
+    expected = TemperedVBLogisticRegression().fit(X, y).coef_
+    monkeypatch.setattr(rounds, "_REMEMBERED", 0)
+    monkeypatch.setattr(rounds, "Remembered", None)
+    assert_allclose(TemperedVBLogisticRegression().fit(X, y).coef_, expected)

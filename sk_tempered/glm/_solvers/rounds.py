@@ -21,7 +21,7 @@ from sk_tempered.glm._data.blocks import Block
 from sk_tempered.glm._data.packed import fold, unpack
 from sk_tempered.glm._data.rows import Rows, Targets
 from sk_tempered.glm._elbo.objective import Objective, Point
-from sk_tempered.glm._gaussian.covariance import Remembered
+from sk_tempered.glm._gaussian.covariance import PredictorCovariance, Remembered
 from sk_tempered.glm._gaussian.families import lower_inverse
 from sk_tempered.glm._likelihoods.softmax import Bound, class_pairs
 from sk_tempered.glm._priors.base import Prior
@@ -33,6 +33,9 @@ _STEP_MEMORY, _ROUND_MEMORY = 8, 3  # of Anderson's method
 _ROUGH_ROUNDS = 2  # too far from the optimum to be damped or extrapolated
 _DAMPING = 0.8  # of the curvature, which overshoots where classes separate
 _ROW_TOL = 5e-4
+#: The rows' variances are kept while they are few, or within the room that was checked
+#: for the matrices. Beyond that, columns are few and the variances cheap.
+_REMEMBERED = 2**24
 _SINGLE_SIZE = 256  # from here on, products in float32 save much of the time
 _SINGLE_INFLATION = 1e3  # the variance inflation that float32 can bear
 
@@ -139,7 +142,9 @@ class _Round:
         self.covariance = root.T @ root
         blocks = self.covariance.reshape(shape)
         self.freedom, self.share = _spectra(blocks, self.precision)
-        self.variances = Remembered(_Differences(_of_pairs(blocks)))
+        self.variances: PredictorCovariance = _Differences(_of_pairs(blocks))
+        if len(rows.targets.y) * n_classes**2 <= max(_REMEMBERED, 10 * matrix.size):
+            self.variances = Remembered(self.variances)
 
         self.start = np.concatenate([state.mean.ravel(), prior.parameters, [0.0]])
         value, self.first = self._step(self.start)
@@ -280,7 +285,7 @@ class _RowBound:
 
     alpha: float
     mean: Array
-    variances: Remembered
+    variances: PredictorCovariance
     factor: float
 
     def __call__(self, block: Block, targets: Targets) -> tuple[Array, Bound]:
