@@ -76,9 +76,11 @@ def _of_some_rows(
         around = np.einsum("nkk->nk", covariance)
         counts, factor = _may_count(logs, around), np.linalg.cholesky(covariance)
         plain, spread = np.zeros(logs.shape), factor @ few
-        for i, is_wide in enumerate(25.0 * around.max(axis=1) > _SINGLE_RANGE**2):
-            average, some = _average_wide if is_wide else _average, counts[i]
-            plain[i, some] = average(logs[i, some], factor[i, some], many)
+        is_wide = 25.0 * around.max() > _SINGLE_RANGE**2
+        ends = np.cumsum(counts.sum(axis=1)).tolist()
+        rows = list(map(slice, [0, *ends], ends))
+        averages = _wide_averages if is_wide else _averages
+        plain[counts] = averages(logs[counts], factor[counts], rows, many)
     return plain, _around_modes(logs, covariance, spread), counts
 
 
@@ -105,22 +107,29 @@ def _around(proba: Array, covariance: Array) -> Array:
     return out
 
 
-def _average(mean: Array, factor: Array, points: Array) -> Array:
-    """Return one row's plain average of the softmax, in the points' precision."""
-    level = np.exp(mean, dtype=points.dtype)
-    terms = factor.astype(points.dtype) @ points
-    np.exp(terms, out=terms)
-    total = terms @ np.reciprocal(level @ terms)
-    np.reciprocal(terms, out=terms)
-    total += terms @ np.reciprocal(level @ terms)
-    return level * total / (2 * points.shape[1])
+def _averages(mean: Array, factor: Array, rows: list[slice], points: Array) -> Array:
+    """Return plain averages of the softmax, for the classes of several rows in turn."""
+    level, factor = np.exp(mean, dtype=points.dtype), factor.astype(points.dtype)
+    totals = np.empty((2, len(mean)), points.dtype)
+    for row in rows:
+        terms, own = factor[row] @ points, level[row]
+        np.exp(terms, out=terms)
+        totals[0, row] = terms.dot(np.reciprocal(own.dot(terms)))
+        np.reciprocal(terms, out=terms)
+        totals[1, row] = terms.dot(np.reciprocal(own.dot(terms)))
+    return level * totals.mean(axis=0) / points.shape[1]
 
 
-def _average_wide(mean: Array, factor: Array, points: Array) -> Array:
-    """Return :func:`_average` where the exponentials would overflow."""
-    spread = factor @ points
-    sides = (softmax(mean[:, None] + side, axis=0) for side in (spread, -spread))
-    return np.mean([side.mean(axis=1) for side in sides], axis=0)
+def _wide_averages(
+    mean: Array, factor: Array, rows: list[slice], points: Array
+) -> Array:
+    """Return :func:`_averages` where the exponentials would overflow."""
+    out = np.zeros(len(mean))
+    for row in rows:
+        spread = factor[row] @ points
+        for side in spread, -spread:
+            out[row] += 0.5 * softmax(mean[row, None] + side, axis=0).mean(axis=1)
+    return out
 
 
 def _around_modes(mean: Array, covariance: Array, spread: Array) -> Array:
@@ -134,31 +143,29 @@ def _around_modes(mean: Array, covariance: Array, spread: Array) -> Array:
         mean, covariance, spread = (
             each.astype(np.float32) for each in (mean, covariance, spread)
         )
-    tilts, moves = _tilts(mean, covariance)
+    tilts, moves, centres, terms = _tilts(mean, covariance)
     spread = np.concatenate([spread, -spread], axis=2)
-    centres = moves + mean[:, None]
-    centres -= centres.max(axis=2, keepdims=True)
     logs = spread + np.einsum("nkk->nk", centres)[..., None]
     if is_single or np.abs(spread).max() < _DOUBLE_RANGE:
-        logs -= np.log(np.exp(centres) @ np.exp(spread))
+        logs -= np.log(terms @ np.exp(spread))
     else:
         for k in range(mean.shape[1]):
             logs[:, k] -= logsumexp(centres[:, k, :, None] + spread, axis=1)
     logs -= tilts @ spread  # last, or huge logits would round it away
     peak = logs.max(axis=2)
-    average = peak + np.log(np.exp(logs - peak[..., None]).mean(axis=2))
+    total = peak + np.log(np.einsum("nkm->nk", np.exp(logs - peak[..., None])))
     cost = 0.5 * np.einsum("nkj,nkj->nk", tilts, moves)
-    return (average - cost).astype(np.float64)
+    return (total - np.log(spread.shape[2]) - cost).astype(np.float64)
 
 
-def _tilts(mean: Array, covariance: Array) -> tuple[Array, Array]:
-    """Return each class's t and V t, after Frank-Wolfe steps toward its mode.
+def _tilts(mean: Array, covariance: Array) -> tuple[Array, Array, Array, Array]:
+    """Take Frank-Wolfe steps toward each class's mode.
 
-    There ``t = e_k - p``, for p the softmax at the mode. Any t gives an unbiased
-    estimate, so steps fade out as the duality gap closes.
+    Return t, V t, the logits there less their largest, and their exponentials. At the
+    mode ``t = e_k - p``, for p its softmax. Any t gives an unbiased estimate, so steps
+    fade out as the duality gap closes.
     """
-    logs, identity = mean, np.eye(mean.shape[1], dtype=mean.dtype)
-    proba = np.exp(logs)
+    logs, proba, identity = mean, np.exp(mean), np.eye(mean.shape[1], dtype=mean.dtype)
     # The first step heads for the same p from every class, and needs no product.
     tilts = identity - proba[:, None]
     moves = covariance - proba[:, None] @ covariance
@@ -167,24 +174,23 @@ def _tilts(mean: Array, covariance: Array) -> tuple[Array, Array]:
     entropy = -step * (proba * logs).sum(axis=1, keepdims=True)  # of p, from below
     tilts *= step[..., None]
     moves *= step[..., None]
-    for _ in range(_MODE_STEPS):
+    for steps_left in reversed(range(_MODE_STEPS + 1)):
         logs = moves + mean[:, None]
         logs -= logs.max(axis=2, keepdims=True)
-        proba = np.exp(logs)
-        total = proba.sum(axis=2)
-        proba /= total[..., None]
+        terms = np.exp(logs)
+        total = np.einsum("nkj->nk", terms)
         cross = np.einsum("nkj,nkj->nk", tilts, logs) - np.einsum("nkk->nk", logs)
         gap = np.log(total) + cross - entropy
-        if not (gap > _NEAR_MODE).any():
+        if not (steps_left and (gap > _NEAR_MODE).any()):
             break
+        proba = terms / total[..., None]
         turn = identity - proba - tilts
         change = turn @ covariance
         curvature = np.maximum(np.einsum("nkj,nkj->nk", turn, change), 1e-30)
-        step = (gap / curvature).clip(0.0, 1.0) * (gap / _NEAR_MODE - 1.0).clip(
-            0.0, 1.0
-        )
+        fading = (gap / _NEAR_MODE - 1.0).clip(0.0, 1.0)
+        step = fading * (gap / curvature).clip(0.0, 1.0)
         ahead = np.log(total) - np.einsum("nkj,nkj->nk", proba, logs)
         entropy += step * (ahead - entropy)
         tilts += step[..., None] * turn
         moves += step[..., None] * change
-    return tilts, moves
+    return tilts, moves, logs, terms
