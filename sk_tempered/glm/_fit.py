@@ -15,6 +15,7 @@ from sk_tempered.glm._diagnostics.far_cells import overruled_columns
 from sk_tempered.glm._diagnostics.loo import leave_one_out
 from sk_tempered.glm._diagnostics.repeats import copies_among
 from sk_tempered.glm._diagnostics.sandwich import Sandwich, sandwich
+from sk_tempered.glm._diagnostics.serial import Echo
 from sk_tempered.glm._elbo.objective import Objective, kappa
 from sk_tempered.glm._elbo.quadratic import Quadratic
 from sk_tempered.glm._gaussian.covariance import DenseCovariance
@@ -51,7 +52,8 @@ class Fit:
     is_concentrated: bool = False  # whether single clusters determine some effects
     n_rows: int = 0  # of positive weight, or 0 if that is unknown
     n_copies: int = 0  # of those, the ones that seem to be copies of another
-    serial_correlation: float = 0.0  # of neighbouring rows' residuals, if it is clear
+    squared_weight: float = 0.0  # summed over them
+    echo: Echo | None = None
 
     @property
     def coordinates(self) -> Coordinates:
@@ -99,7 +101,7 @@ def fit_glm(
     frame = _Frame(final.point.mean, final.prior, coordinates, subspace)
     has_loo = likelihood.has_density and likelihood.n_outputs == 1
     loo_lpd = leave_one_out(final, rows) if has_loo else None
-    counted, cluster = rows.targets.weight > 0, rows.targets.cluster
+    weight = rows.targets.weight
     fit = Fit(
         final.likelihood,
         prior,
@@ -109,8 +111,9 @@ def fit_glm(
         subspace,
         setup.columns,
         setup.target,
-        n_clusters=None if cluster is None else len(np.unique(cluster[counted])),
-        n_rows=int(counted.sum()),
+        n_clusters=rows.targets.n_clusters or None,
+        n_rows=int(np.count_nonzero(weight)),
+        squared_weight=float(weight @ weight),
         n_copies=copies_among(rows, final.point.mean, loo_lpd),
     )
     if scores is not None:
@@ -118,7 +121,7 @@ def fit_glm(
             fit,
             dispersion=scores.dispersion,
             is_concentrated=scores.is_concentrated,
-            serial_correlation=scores.serial_correlation,
+            echo=scores.echo,
         )
         if earlier is None and scores.covariance is not None:
             fit = replace(fit, robust=frame.posterior(Full(), scores.covariance))
@@ -137,7 +140,8 @@ def _with_earlier_findings(fit: Fit, earlier: Fit) -> Fit:
         n_clusters=earlier.n_clusters,
         n_rows=earlier.n_rows and earlier.n_rows + fit.n_rows,
         n_copies=earlier.n_copies + fit.n_copies,
-        serial_correlation=max(earlier.serial_correlation, fit.serial_correlation),
+        squared_weight=earlier.squared_weight + fit.squared_weight,
+        echo=earlier.echo or fit.echo,
     )
     if fit.dispersion is None or earlier.dispersion is None:
         return fit

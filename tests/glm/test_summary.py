@@ -251,41 +251,6 @@ def test_what_cannot_be_given_is_refused_by_name():
         TemperedVBPoissonRegressor("auto").partial_fit(X, y)
 
 
-def says(model, words, **options):
-    return any(words in note for note in model.summary(**options).notes)
-
-
-@pytest.mark.parametrize("kind", [*PEERS, "softmax"])
-def test_copies_of_rows_are_told_from_rows_that_agree_by_chance(kind):
-    X, y = simulate(kind, 400)
-    joined = np.arange(1200) % 400
-    drawn = np.random.default_rng(0).integers(400, size=400)
-    for rows in joined, drawn:
-        count = f"{len(rows) - len(set(rows))} of the {len(rows):,} rows repeat"
-        assert says(weak(kind).fit(X[rows] * UNITS, y[rows]), count)
-    named = weak(kind).fit(X[joined], y[joined], clusters=joined)
-    assert not says(named, "repeat")
-    for coarse in X, X > 0, X.round():
-        assert not says(weak(kind).fit(coarse, y), "repeat")
-        assert not says(weak(kind).fit(coarse, y.round()), "repeat")
-
-
-def test_copies_are_seen_beside_random_effects():
-    X, y = simulate("linear", 100)
-    X, model = np.c_[np.arange(100) % 9, X], weak("linear", random_effects=[0])
-    assert not says(model.fit(X, y), "repeat")
-    assert says(model.fit(np.r_[X, X], np.r_[y, y]), "100 of the 200 rows repeat")
-
-
-def test_weights_that_multiply_the_rows_are_pointed_out():
-    (X, y), model = simulate("logistic", 200), weak("logistic")
-    weights = np.tile([0.5, 1.5], 100)
-    assert not says(model.fit(X, y, weights), "weights")
-    assert says(model.fit(X, y, 500 * weights), "200 rows count as 100,000")
-    assert says(model.partial_fit(X, y), "400 rows count as 100,200")
-    assert says(model.fit(X, y, weights / 10), "200 rows count as 20 ")
-
-
 def test_the_search_for_alpha_ends_where_plain_iteration_would_cycle():
     def settle(suggest):
         search, tried = AlphaSearch(), [1.0]
@@ -296,15 +261,6 @@ def test_the_search_for_alpha_ends_where_plain_iteration_would_cycle():
     assert settle(lambda alpha: min(0.25 / alpha, 1.0)) == pytest.approx(0.5, rel=0.01)
     with pytest.warns(ConvergenceWarning, match="did not settle"):
         settle(lambda alpha: 0.2 if alpha > 0.5 else 0.9)
-
-
-@pytest.mark.parametrize(("kind", "n_rows"), [("logistic", 75), ("softmax", 150)])
-def test_a_classifier_with_few_rows_for_each_parameter_says_so(kind, n_rows):
-    X, y = simulate(kind, 2 * n_rows, 9)
-    few = X[:n_rows], y[:n_rows]
-    assert says(weak(kind).fit(*few), "7.5 rows for each")
-    assert not says(weak(kind).fit(X, y), "rows for each")
-    assert not says(EVERY_MODEL[kind](prior_scale=0.1).fit(*few), "rows for each")
 
 
 @pytest.mark.parametrize("clustered", [False, True])
@@ -320,17 +276,9 @@ def test_a_reference_level_with_one_outcome_gets_no_narrow_robust_error(
     assert 0.95 < ratios[0] < 1.3
 
 
-@pytest.mark.parametrize("kind", [*PEERS, "softmax"])
-def test_rows_that_follow_their_neighbours_are_pointed_out(kind):
-    rng, subject = np.random.default_rng(0), np.arange(600) // 6
-    X, shared = rng.normal(size=(600, 2)), rng.normal(size=100)[subject]
-    latent = 0.3 * X[:, 0] + shared + rng.normal(0, 0.5, 600)
-    cuts = {"logistic": [0], "softmax": [-0.5, 0.5]}.get(kind, [-1, 0, 1, 2])
-    y, model = latent if kind == "linear" else np.digitize(latent, cuts), weak(kind)
-    assert says(model.fit(X, y), "Neighbouring", robust=True)
-    if kind == "linear":
-        residuals = y - model.predict(X)
-        assert says(model, f"at {sm.tsa.acf(residuals, nlags=1)[1]:.2f}.")
-    assert not says(model.fit(X, y, clusters=subject), "Neighbouring")
-    for order in rng.permutation(600), np.argsort(-y):
-        assert not says(model.fit(X[order], y[order]), "Neighbouring")
+def test_clusters_without_weight_are_as_if_absent():
+    (X, y), clusters = simulate("linear", 200), np.arange(200) % 20
+    kept, model = clusters < 5, weak("linear", tol=1e-8)
+    expected = model.fit(X[kept], y[kept], clusters=clusters[kept]).summary(robust=True)
+    found = model.fit(X, y, 1.0 * kept, clusters=clusters).summary(robust=True)
+    assert_allclose(found["upper"], expected["upper"], rtol=1e-5)

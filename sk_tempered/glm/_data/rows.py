@@ -45,6 +45,13 @@ class Targets(NamedTuple):
         """The weight of one of each row's copies."""
         return self.weight if self.copies is None else self.weight / self.copies
 
+    @property
+    def n_clusters(self) -> int:
+        """The number of clusters that have any weight, or 0."""
+        if self.cluster is None:
+            return 0
+        return int(np.count_nonzero(np.bincount(self.cluster, self.weight)))
+
     def take(self, rows: slice | Array) -> "Targets":
         """Return some of the rows."""
         parts: list[Any] = [None if part is None else part[rows] for part in self]

@@ -18,6 +18,7 @@ from sk_tempered.glm._data.rows import Rows, Targets
 from sk_tempered.glm._diagnostics.scores import UnderQ
 
 _MAX_STEPS = 50
+_POWER_STEPS = 5
 _TOLERANCE = 1e-7  # of the residual, which a leverage near 1 magnifies
 
 
@@ -38,26 +39,46 @@ def left_out(under_q: UnderQ, rows: Rows, scores: Array, covariance: Array) -> A
 
     All clusters step together, in one pass, and none needs its matrix H.
     """
-
-    def moves(vectors: Array) -> Array:
-        return (vectors.reshape(len(vectors), -1) @ covariance).reshape(vectors.shape)
-
-    def dots(left: Array, right: Array) -> Array:
-        return (left * right).sum(axis=(1, 2), keepdims=True)
-
+    moves = partial(_moves, covariance)
     x, residual, direction = np.zeros(scores.shape), scores, scores
-    size = first = dots(residual, moves(residual))
+    size = first = _dots(residual, moves(residual))
     for _ in range(_MAX_STEPS):
         if not (is_open := size > _TOLERANCE**2 * first).any():
             break
         move = moves(direction)
         image = direction - rows.sum(partial(_by_cluster, under_q, move)).totals
-        least = 1e-12 * dots(move, direction) + 1e-300
-        length = is_open * size / np.maximum(dots(move, image), least)
+        least = 1e-12 * _dots(move, direction) + 1e-300
+        length = is_open * size / np.maximum(_dots(move, image), least)
         x, residual = x + length * direction, residual - length * image
-        previous, size = size, dots(residual, moves(residual))
+        previous, size = size, _dots(residual, moves(residual))
         direction = residual + is_open * size / (previous + 1e-300) * direction
     return x
+
+
+def largest_leverage(under_q: UnderQ, rows: Rows, covariance: Array) -> float:
+    """Return the greatest share of any effect's information that one cluster holds.
+
+    That is the top eigenvalue of ``H S``. Power steps find it quickly if it is near 1,
+    since the others are near one over the number of clusters.
+    """
+    assert rows.targets.cluster is not None
+    start = np.sin(np.arange(1.0, len(covariance) + 1) ** 2)
+    start = (start / np.sqrt(covariance.diagonal())).reshape(under_q.mean.shape)
+    vectors = np.tile(start, (rows.targets.cluster.max() + 1, 1, 1))
+    for _ in range(_POWER_STEPS):
+        move = _moves(covariance, vectors)
+        image = rows.sum(partial(_by_cluster, under_q, move)).totals
+        size = _dots(move, vectors) + 1e-300
+        leverage, vectors = _dots(move, image) / size, image / np.sqrt(size)
+    return float(leverage.max())
+
+
+def _moves(covariance: Array, vectors: Array) -> Array:
+    return (vectors.reshape(len(vectors), -1) @ covariance).reshape(vectors.shape)
+
+
+def _dots(left: Array, right: Array) -> Array:
+    return (left * right).sum(axis=(1, 2), keepdims=True)
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,14 @@ from sk_tempered._typing import Array
 from sk_tempered.glm._data.blocks import Block
 from sk_tempered.glm._data.per_row import diagonals
 from sk_tempered.glm._data.rows import Rows, Targets
-from sk_tempered.glm._diagnostics.jackknife import cluster_scores, left_out
+from sk_tempered.glm._diagnostics.jackknife import (
+    cluster_scores,
+    largest_leverage,
+    left_out,
+)
 from sk_tempered.glm._diagnostics.loo import HIGH_LEVERAGE
 from sk_tempered.glm._diagnostics.scores import UnderQ
-from sk_tempered.glm._diagnostics.serial import lag_sums, serial_correlation
+from sk_tempered.glm._diagnostics.serial import Echo, find_echo
 from sk_tempered.glm._elbo.evaluation import Evaluation
 from sk_tempered.glm._elbo.sums import BlockSums
 from sk_tempered.glm._gaussian.covariance import PredictorCovariance
@@ -29,7 +33,8 @@ from sk_tempered.glm._gaussian.families import Diagonal, Family, Full
 MAX_DENSE_SIZE = 256
 _MAX_LEVERAGE = 1.0 - 1e-6
 _FEW_EVENTS = 0.5  # a predictor's variance, from which the model's own noise is added
-_CONCENTRATED = 4.0  # the jackknife's variance over that of the plain scores
+_CONCENTRATED = 0.9  # a cluster's leverage
+_SWAMPED = 4.0  # the jackknife's variance over that of the plain scores
 
 
 class Sandwich(NamedTuple):
@@ -39,7 +44,7 @@ class Sandwich(NamedTuple):
     alpha: float  # the power at which q's average variance is the sampling variance
     dispersion: float  # Pearson's statistic over its degrees of freedom
     is_concentrated: bool  # whether single clusters all but determine some effects
-    serial_correlation: float  # of neighbouring rows' residuals, if it is clear
+    echo: Echo | None
 
 
 def sandwich(fit: Evaluation, rows: Rows) -> Sandwich:
@@ -63,27 +68,29 @@ def sandwich(fit: Evaluation, rows: Rows) -> Sandwich:
             optimum = fit.point.mean + family.apply(bread, fit.gradient.mean)
             under_q = replace(under_q, mean=optimum)
         scores = cluster_scores(under_q, rows)
-        meat = _outer_sum(family, scores)
-        seen = plain = np.vdot(bread, meat)
+        meat = _outer_sum(family, scores, rows.targets)
+        seen = np.vdot(bread, meat)
         if family.is_dense:
-            meat = _outer_sum(family, left_out(under_q, rows, scores, bread))
-            is_concentrated = bool(np.vdot(bread, meat) > _CONCENTRATED * plain)
-            seen = plain if is_concentrated else np.vdot(bread, meat)
+            moves = left_out(under_q, rows, scores, bread)
+            meat = _outer_sum(family, moves, rows.targets)
+            is_concentrated = largest_leverage(under_q, rows, bread) > _CONCENTRATED
+            if not (is_concentrated and np.vdot(bread, meat) > _SWAMPED * seen):
+                seen = np.vdot(bread, meat)
     meat = meat + totals.unseen + family.from_diagonal(fit.prior_precision)
     return Sandwich(
         family.sandwich(bread, meat) if family.is_dense else None,
         float(alpha * expected / max(seen, alpha * expected, 1e-300)) or 1.0,
         totals.pearson / totals.freedom,
         is_concentrated,
-        serial_correlation(totals.lags, rows.targets.y),
+        find_echo(np.concatenate(totals.residuals), rows.targets),
     )
 
 
-def _outer_sum(family: Family, scores: Array) -> Array:
+def _outer_sum(family: Family, scores: Array, targets: Targets) -> Array:
     """Sum the clusters' outer products, with the jackknife's factor."""
     flat = scores.reshape(len(scores), -1)
     total = flat.T @ flat if family.is_dense else (scores**2).sum(axis=0)
-    return total * (len(scores) - 1) / len(scores)
+    return total * (1.0 - 1.0 / targets.n_clusters)
 
 
 def _inverse(family: Family, curvature: Array, prior_precision: Array) -> Array:
@@ -100,7 +107,7 @@ class _Totals:
     unseen: Any  # the curvature of rows with too few events near them, or 0
     pearson: float
     freedom: float
-    lags: Array
+    residuals: list[Array]  # of each block; for a softmax, along one direction
 
     def __add__(self, other: "_Totals") -> "_Totals":
         return _Totals(*map(operator.add, vars(self).values(), vars(other).values()))
@@ -134,8 +141,9 @@ def _row_totals(
     unseen: Any = 0.0
     if vague.any():
         unseen = family.curvature(block, under_q.alpha * targets.weight * vague)
-    lags = lag_sums(gradient * (targets.weight > 0))
-    return _Totals(meat, unseen, targets.weight @ pearson, targets.weight @ rest, lags)
+    residuals = np.arange(1.0, len(gradient) + 1) @ gradient
+    freedom = targets.weight @ rest
+    return _Totals(meat, unseen, targets.weight @ pearson, freedom, [residuals])
 
 
 def _vague_part(curvature: Array, covariance: Array) -> Array:

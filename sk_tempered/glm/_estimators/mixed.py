@@ -35,6 +35,7 @@ from sk_tempered.glm._mixed.groupings import (
 )
 from sk_tempered.glm._mixed.mode import Mode
 from sk_tempered.glm._mixed.posterior import MixedPosterior
+from sk_tempered.glm._mixed.slopes import notes_on_slopes
 from sk_tempered.glm._mixed.table import as_table, split_ids
 from sk_tempered.glm._setup import Settings
 from sk_tempered.posterior import Summary
@@ -195,12 +196,7 @@ class MixedVB(GaussianVB):
                 "a fifth too small, and the effects shrunk with it."
                 for name in self._mixed.vague_groupings()
             ]
-        for grouping, column, ratio in self._mixed.missing_slopes:
-            notes.append(
-                f"The effect of {self._coefficient_names()[column]} varies between "
-                f"levels of {grouping}, or the noise does, so its std is about "
-                f"{ratio:.1f} times too small. Try it as a slope of {grouping}."
-            )
+        notes += notes_on_slopes(self._mixed.missing_slopes, self._coefficient_names())
         if self.alpha != "auto" and self.alpha_ < 1:
             notes.append(
                 "alpha tempers the rows within levels, not the levels. The sds between "

@@ -20,7 +20,7 @@ _DOUBTFUL_RATIO = 1.5  # of a sandwich sd to the posterior's
 _SCARCE_SHARE = 0.05  # a prior's share above which the rows say little of an effect
 _NOTABLE_SHARE = 0.1
 _ENOUGH_ROWS = 10  # for each parameter of a classifier
-_NOTABLE_WEIGHT = 1.25  # the rows' mean weight, or one over it
+_NOTABLE_WEIGHT = 1.25  # the total weight over the rows' worth, or one over that
 
 
 class Effects(NamedTuple):
@@ -112,8 +112,7 @@ class Table:
         columns["sign_probability"] = law.cdf(np.abs(mean) / std)
         columns["prior_share"] = prior_share
         notes = [*self._notes(fit, effects, std), *notes]
-        if not fit.n_clusters:
-            notes += _notes_on_counting(fit)
+        notes += _notes_on_counting(fit)
         if fit.prior.scales is None:
             notes += _notes_on_a_fixed_prior(fit, effects.names, prior_share)
         return Summary(
@@ -131,7 +130,8 @@ class Table:
             notes.append(f"Errors are sandwich estimates {among}.")
             if fit.is_concentrated:
                 notes.append(
-                    "An effect that one cluster determines gets an error its size."
+                    "One cluster determines some effect, as of a treatment given in "
+                    "one place. Its error is then its own size, and tells nothing."
                 )
             return notes
         if not FAMILIES[fit.family].is_dense:
@@ -176,21 +176,28 @@ def _notes_on_a_fixed_prior(fit: Fit, names: list[str], shares: Array) -> list[s
 def _notes_on_counting(fit: Fit) -> list[str]:
     """Say where the intervals count more or fewer observations than there may be."""
     notes, total = [], fit.columns.moments.weight
-    if fit.n_rows and max(total / fit.n_rows, fit.n_rows / total) > _NOTABLE_WEIGHT:
-        notes.append(
-            f"The weights make {fit.n_rows:,} rows count as {total:,.0f} independent "
-            "ones. If they are survey weights or precisions, divide them by their mean."
-        )
-    if fit.n_copies:
+    if fit.n_rows and not fit.n_clusters:
+        worth = total**2 / (fit.squared_weight or 1e-300)  # Kish's effective size
+        if max(total / worth, worth / total) > _NOTABLE_WEIGHT:
+            notes.append(
+                f"The weights make {fit.n_rows:,} rows count as {total:,.0f} "
+                "independent ones, which is right for counts. Precisions need a mean "
+                f"of 1. So do survey weights, which leave {worth:,.0f} rows' worth and "
+                "also need the sampling units' ids as clusters, with robust=True."
+            )
+    if fit.n_copies and not fit.n_clusters:
         notes.append(
             f"{fit.n_copies:,} of the {fit.n_rows:,} rows repeat another, as after a "
             "join or a bootstrap. If they are copies, these intervals are too narrow."
         )
-    elif fit.serial_correlation:
+    elif fit.echo:
+        lag, correlation = fit.echo
+        pairs = "neighbouring rows" if lag == 1 else f"rows {lag:,} apart"
+        pairs += " in different clusters" * bool(fit.n_clusters)
         notes.append(
-            f"Neighbouring rows' residuals correlate at {fit.serial_correlation:.2f}. "
-            "If they share a subject or a stretch of time, these intervals are too "
-            "narrow: give those to fit as clusters, and use robust=True."
+            f"The residuals of {pairs} correlate at {correlation:.2f}. If they share a "
+            "subject or a stretch of time, these intervals are too narrow: give those "
+            "to fit as clusters, and use robust=True."
         )
     return notes
 

@@ -91,6 +91,7 @@ def fit_mixed(
         setup.target,
         dispersion=diagnostics.dispersion,
         n_rows=int(np.count_nonzero(targets.weight)),
+        squared_weight=float(targets.weight @ targets.weight),
         n_copies=count_copies(q.predictor_mean + targets.offset, targets),
     )
     missing = missing_slopes(evidence.design, q, groupings, terms)

@@ -7,6 +7,7 @@ true error with them.
 """
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +35,7 @@ class MissingSlope(NamedTuple):
 def missing_slopes(
     design: Design, q: Gaussian, groupings: Sequence[Grouping], terms: Sequence[Term]
 ) -> list[MissingSlope]:
-    """Return the worst case for each grouping that has any."""
+    """Return each grouping's cases, the worst first."""
     precision, shift = q.sites
     gradient, found = shift - precision * q.predictor_mean, []
     covariance = q.fixed_root @ q.fixed_root.T
@@ -54,9 +55,21 @@ def missing_slopes(
         least = np.maximum(chdtri(count, chance) / count, _LEAST_RATIO**2)
         excess = (squares * (squares > least))[: design.n_columns]
         excess[grouping.slopes] = 0.0
-        if excess.any():
-            worst = int(excess.argmax())
-            found.append(
-                MissingSlope(grouping.name, worst, float(excess[worst] ** 0.5))
-            )
+        found += [
+            MissingSlope(grouping.name, int(j), float(excess[j] ** 0.5))
+            for j in np.argsort(-excess)[: np.count_nonzero(excess)]
+        ]
     return found
+
+
+def notes_on_slopes(missing: Sequence[MissingSlope], names: list[str]) -> list[str]:
+    """Return a note for each grouping, with all its columns."""
+    notes = []
+    for grouping, cases in groupby(missing, lambda case: case.grouping):
+        listed = ", ".join(f"{names[j]} ({ratio:.1f} times)" for _, j, ratio in cases)
+        notes.append(
+            f"The std is too small for {listed}. The effect varies between levels of "
+            f"{grouping}, or the spread varies with the column. Try it as a slope of "
+            f"{grouping}."
+        )
+    return notes

@@ -406,6 +406,18 @@ def test_a_slope_that_was_left_out_is_named_with_the_sandwich_ratio():
     own_slopes = np.polyfit(range(10), reaction.to_numpy().reshape(18, 10).T, 1)[0]
     ratio = own_slopes.std() / np.sqrt(18) / model.coef_std_[0]
     (note,) = model.summary().notes
-    assert re.search(f"Days varies between levels of Subject.* {ratio:.1f} times", note)
+    assert re.search(rf"Days \({ratio:.1f} times\).* levels of Subject", note)
     model.set_params(random_effects={"Subject": ["Days"]}).fit(table, reaction)
     assert not model.summary().notes
+
+
+def test_every_slope_that_was_left_out_is_named():
+    rng, level = np.random.default_rng(0), np.arange(800) // 20
+    table = pd.DataFrame(rng.normal(size=(800, 3)), columns=[*"abc"])
+    slopes = rng.normal(size=(40, 3)) * [1, 0, 0.6]
+    response = (slopes[level] * table).sum(axis=1) + rng.normal(size=800)
+    model = fit(
+        table.assign(g=level), response, random_effects=["g"], prior_scale="weak"
+    )
+    (note,) = model.summary().notes
+    assert re.findall(r"(\w) \(", note) == ["a", "c"]
