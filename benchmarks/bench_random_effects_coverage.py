@@ -115,7 +115,30 @@ def omitted_slope(n_trials: int = 200) -> None:
     print_table(f"A slope left out, {n_trials} trials", header, rows)
 
 
+def unequal_spread(n_trials: int = 200) -> None:
+    """Treat a fifth of the groups, whose effects vary more than the others' do."""
+    rows, rng = [], np.random.default_rng(0)
+    for n_groups, ratio in product([30, 100], [1, 4]):
+        group, results = np.arange(8 * n_groups) // 8, []
+        treated = group < n_groups / 5
+        for _ in range(n_trials):
+            effects = 0.7 * rng.normal(size=n_groups)[group] * ratio**treated
+            y = 0.5 * treated + effects + rng.normal(size=len(group))
+            plain, sloped = (
+                MODELS["Linear"][0](prior_scale="weak", random_effects={0: slopes})
+                .fit(np.c_[group, treated], y)
+                .summary()
+                for slopes in ([], [1])
+            )
+            held = [t["lower"][1] < 0.5 < t["upper"][1] for t in (plain, sloped)]
+            results.append([*held, any("varies between" in n for n in plain.notes)])
+        rows.append([n_groups, ratio, *np.mean(results, axis=0)])
+    header = ["Groups", "Ratio of sds", "Covered", "With the slope", "Noted"]
+    print_table(f"Arms of unequal spread, {n_trials} trials", header, rows)
+
+
 def run(folder: Path | None) -> None:
     coverage()
     small_binary_groups()
     omitted_slope()
+    unequal_spread()

@@ -1,9 +1,9 @@
 """Finding effects that vary between levels, in a model that takes them as common.
 
 With S the covariance of b, and R and the rows' gradients g as in ``gaussian``, a row
-moves b by ``S R_i g_i``. Under the model, those moves summed by level have squares that
-add up to at most S. A slope that differs between levels makes them larger, and b's
-true error with them.
+moves b by ``S R_i g_i``, and a level's own effects move it through their prior. Under
+the model, the levels' total moves have squares that add up to at most S. A slope or a
+spread that differs between levels makes them larger, and b's true error with them.
 """
 
 from collections.abc import Sequence
@@ -41,13 +41,19 @@ def missing_slopes(
     covariance = q.fixed_root @ q.fixed_root.T
     influence = covariance / np.sqrt(covariance.diagonal())
     chance = _FALSE_ALARMS / (design.n_fixed * len(terms))
-    for grouping, term in zip(groupings, terms, strict=True):
+    regression = q.inversion.solution[:, :-1]
+    for grouping, term, at in zip(groupings, terms, design.positions, strict=True):
+        of_others = regression.copy()
+        of_others[at] = 0.0  # which adds the prior's pull to the rows', at the optimum
         totals, variances = np.zeros((2, term.n_levels, design.n_fixed))
-        for rows, residual in design.residual_columns(q.inversion.solution[:, :-1]):
-            moves, codes = residual @ influence, term.codes[rows]
+        for (rows, residual), (_, whole) in zip(
+            *map(design.residual_columns, (regression, of_others)), strict=True
+        ):
+            moves, codes = whole @ influence, term.codes[rows]
             cells, shape = (codes, np.arange(len(codes))), (term.n_levels, len(codes))
             totals += sparse.csr_array((gradient[rows], cells), shape) @ moves
-            variances += sparse.csr_array((precision[rows], cells), shape) @ moves**2
+            moves *= residual @ influence
+            variances += sparse.csr_array((precision[rows], cells), shape) @ moves
         squares = (totals**2).sum(axis=0)
         # Satterthwaite's count of the levels that a sum of squares rests on.
         count = variances.sum(axis=0) ** 2 / ((variances**2).sum(axis=0) + 1e-300)

@@ -421,3 +421,16 @@ def test_every_slope_that_was_left_out_is_named():
     )
     (note,) = model.summary().notes
     assert re.findall(r"(\w) \(", note) == ["a", "c"]
+
+
+def test_an_arm_whose_levels_vary_more_is_named_with_the_sandwich_ratio():
+    rng, level = np.random.default_rng(0), np.arange(1200) // 4
+    treated = np.arange(300) < 60
+    table = pd.DataFrame({"treated": treated[level], "g": level})
+    noise, effects = rng.normal(size=1200), rng.normal(size=300)
+    options = {"random_effects": ["g"], "prior_scale": "weak"}
+    assert not fit(table, noise + effects[level], **options).summary().notes
+    response = noise + (effects * (1 + 3 * treated))[level]
+    model, means = fit(table, response, **options), response.reshape(-1, 4).mean(axis=1)
+    welch = np.sqrt(means[treated].var() / 60 + means[~treated].var() / 240)
+    assert f"treated ({welch / model.coef_std_[0]:.1f} times)" in str(model.summary())
