@@ -36,9 +36,8 @@ def analyse(table):
             "log cholesterol": np.log(table["chol"]),
         }
     ).astype(float)
-    return (
-        TemperedVBLinearRegression().fit(X, np.log(table["bili"])).summary(level=0.95)
-    )
+    model = TemperedVBLinearRegression(prior_scale="weak")
+    return model.fit(X, np.log(table["bili"])).summary(level=0.95)
 
 
 def run(quick):

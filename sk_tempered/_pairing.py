@@ -36,10 +36,11 @@ def paired(method: Method) -> Method:
                 for name, value in given.items()
                 if name in _PER_ROW and value is not None and not np.isscalar(value)
             }
-            if not any(map(is_dask, [given["X"], *columns.values()])):
-                _warn_of_other_orders({"X": given["X"], **columns})
+            X = given.get("X")
+            if not any(map(is_dask, [X, *columns.values()])):
+                _warn_of_other_orders({"X": X, **columns})
             elif columns:
-                _check_pairs(given["X"], columns)
+                _check_pairs(X, columns)
         return method(*args, **kwargs)
 
     return cast(Method, wrapper)

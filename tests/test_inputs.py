@@ -207,7 +207,9 @@ def test_a_series_in_another_order_than_x_warns(argument):
         model.fit(X.sort_values("b"), **given)
 
 
-@pytest.mark.parametrize("name", ["ard", "langevin", "nonlinear", "logistic_cv"])
+@pytest.mark.parametrize(
+    "name", ["ard", "langevin", "nonlinear", "logistic_cv", "completion"]
+)
 def test_every_family_notices_a_y_in_another_order(name):
     model, X, y = zoo.CASES[name]
     warnings.filterwarnings("error", "X and y have the same index")

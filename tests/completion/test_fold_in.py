@@ -168,3 +168,10 @@ def test_a_typing_error_does_not_stretch_the_range(ratings):
     model.fold_in([[99, j] for j in range(5)], [999, 2, 1, 2, -999])
     predictions = model.predict(ratings.X)
     assert (predictions.min(), predictions.max()) == (-2, 2)
+
+
+def test_cells_that_share_no_id_with_the_model_warn(model):
+    with pytest.warns(UserWarning, match="knows none of these.* 900 and 901"):
+        model.fold_in([[900, 901], [900, 902]], [1.0, 2.0])
+    model.fold_in([[903, 904], [903, 0]], [1.0, 2.0])
+    assert {900, 903} <= set(model.row_ids_)

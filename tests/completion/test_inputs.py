@@ -305,3 +305,10 @@ def test_masked_features_are_missing(ratings):
 def test_durations_are_no_weights():
     with pytest.raises(ValueError, match="sample_weight must hold numbers, not dates"):
         VBMatrixCompletion().fit([[0, 0]] * 3, [1, 2, 3], DAYS - DAYS[0])
+
+
+def test_a_masked_id_is_missing(ratings):
+    X = np.ma.array(ratings.X)
+    X[3, 1] = np.ma.masked
+    with pytest.raises(ValueError, match=r"column ids.*missing"):
+        VBMatrixCompletion().fit(X, ratings.y)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from sk_tempered._ids import read_ids
+from sk_tempered._inputs import with_gaps
 from sk_tempered._threads import spans
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered.completion._data.pieces import PIECE
@@ -19,7 +20,7 @@ def read_id_pairs(X: MatrixLike) -> tuple[Array, Array]:
             "X must be two columns of ids, not a sparse matrix. "
             "Convert it with X, y = matrix_to_observations(matrix)."
         )
-    names, columns = _split_columns(X)
+    names, columns = _split_columns(with_gaps(X))
     if len(columns) > 2:
         raise ValueError(
             f"X must have two columns, the row id and the column id, but has "

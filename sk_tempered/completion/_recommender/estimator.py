@@ -15,6 +15,7 @@ from sk_tempered._base import atomic
 from sk_tempered._ids import read_ids
 from sk_tempered._inputs import check_same_length, read_numbers
 from sk_tempered._lazy import refuse_dask
+from sk_tempered._pairing import paired
 from sk_tempered._threads import threads
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
 from sk_tempered._validation import (
@@ -205,6 +206,7 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
         self.verbose = verbose
 
     @atomic
+    @paired
     def fit(
         self,
         X: MatrixLike,
@@ -255,6 +257,7 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
         self._store_path(solution)
         return self
 
+    @paired
     def fold_in(
         self,
         X: MatrixLike = None,
@@ -302,6 +305,8 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
             axis = newcomers(model, data) if side == "auto" else SIDES.index(side)
             lookup.check_type(1 - axis, data.ids[1 - axis])
             lookup.check_newcomers(axis, data.ids[axis])
+            if not any(features):
+                lookup.check_connected(data.ids)
             for s, given in enumerate(features):
                 if given:
                     lookup.check_newcomers(s, given.ids)
@@ -368,6 +373,7 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
         model, query = self._locate(X)
         return model.law.interval(query.forecast(), level)
 
+    @paired
     def log_predictive_density(self, X: MatrixLike, y: ArrayLike) -> Array:
         """Return the log-density of each value under its predictive distribution.
 

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from sk_tempered._ids import IdIndex, distinct, read_ids, warn_of_other_type
 from sk_tempered._typing import Array
+from sk_tempered._warnings import warn
 from sk_tempered.completion._recommender.model import Model, Query
 from sk_tempered.completion._recommender.ranking import Candidates
 from sk_tempered.completion._recommender.side import Table
@@ -62,3 +63,15 @@ class Lookup(NamedTuple):
                 with suppress(TypeError, ValueError):
                     if kind(given) in index.position:
                         self.check_type(side, ids)
+
+    def check_connected(self, ids: tuple[Array, Array]) -> None:
+        """Warn of observations that share no id with the model."""
+        for side, given in zip(self.model.sides, ids, strict=True):
+            if any((block.index.find(given) >= 0).any() for block in side.blocks):
+                return
+        row, column = (given[:1].tolist()[0] for given in ids)
+        warn(
+            f"The model knows none of these rows or columns, such as {row!r} and "
+            f"{column!r}, so they get no tastes from it. Check that the ids are "
+            "written as in fit, and that the row id comes first."
+        )
