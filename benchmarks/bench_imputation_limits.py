@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import statsmodels.api as sm
-from scipy.special import expit
+from scipy.special import expit, ndtr, ndtri
 
 from benchmarks.bench_imputation_coverage import (
     N_HOLED,
@@ -68,28 +68,39 @@ CASES = {
 }
 
 
-#: The model, the predictor's slope, the intercept, and whether it enters by its log.
-RESPONSES = {
-    "Logistic": (sm.Logit, 0.7, -1.5, False),
-    "Logistic, 4% events": (sm.Logit, 0.3, -4.0, False),
-    "Logistic, on the logarithm": (sm.Logit, 0.7, -1.5, True),
-    "Poisson": (sm.Poisson, -0.4, 1.0, False),
+SHAPES = {
+    "Log-normal": np.exp,
+    "Two modes": lambda z: np.sign(z) + 0.35 * ndtri(2 * ndtr(abs(z)) - 1),
+    "A heap at 0": lambda z: (z + 1).clip(0),
+    "Seven brackets": lambda z: 3.0 ** np.round(1.3 * z).clip(-3, 3),
 }
+
+#: A name, the predictor's shape, the model, the slope, the intercept, and whether
+#: the predictor enters by its logarithm.
+RESPONSES = [
+    ("Logistic", "Log-normal", sm.Logit, 0.7, -1.5, False),
+    ("Logistic, 4% events", "Log-normal", sm.Logit, 0.3, -4.0, False),
+    ("Logistic, on the logarithm", "Log-normal", sm.Logit, 0.7, -1.5, True),
+    ("Poisson", "Log-normal", sm.Poisson, -0.4, 1.0, False),
+    ("Logistic", "Two modes", sm.Logit, 3.0, 0.0, False),
+    ("Logistic", "A heap at 0", sm.Logit, 2.5, -7.0, False),
+    ("Logistic, on the logarithm", "Seven brackets", sm.Logit, 0.7, 0.0, True),
+]
 
 
 def discrete(
-    model: type, slope: float, intercept: float, by_log: bool, n_trials: int = 200
+    shape: str, model: type, slope: float, intercept: float, by_log: bool
 ) -> list[float]:
-    """Return the coverage of a log-normal predictor's slope, and the share found."""
+    """Return the coverage of the holed predictor's slope, and the share found."""
     rng, results = np.random.default_rng(0), []
 
     def design(X: np.ndarray) -> np.ndarray:
         first = np.log(X[:, 0]) if by_log else X[:, 0]
         return np.column_stack([np.ones(len(X)), first, X[:, 1]])
 
-    for seed in range(n_trials):
+    for seed in range(200):
         X = np.sqrt(0.5) * (rng.normal(size=(1500, 1)) + rng.normal(size=(1500, 2)))
-        X[:, 0] = np.exp(X[:, 0])
+        X[:, 0] = SHAPES[shape](X[:, 0])
         eta = design(X) @ [intercept, slope, -0.5]
         y = (
             rng.binomial(1, expit(eta))
@@ -121,7 +132,7 @@ def run(data: Path | None) -> None:
     header = ["Table", "Imputer", "Trials", "Coverage", "Bias / SE"]
     print_table("Pooled 95% intervals, at the limits", header, rows)
     print_table(
-        "A discrete response and a log-normal predictor",
-        ["Regression", "Coverage", "Pooled slope / true"],
-        [[name, *discrete(*response)] for name, response in RESPONSES.items()],
+        "A discrete response and a predictor that is far from normal",
+        ["Regression", "Predictor", "Coverage", "Pooled slope / true"],
+        [[name, case[0], *discrete(*case)] for name, *case in RESPONSES],
     )

@@ -14,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sk_tempered import VBMatrixImputer, pool
 from sk_tempered._kernels.augmentation import Terms, move_cells
 from sk_tempered._threads import Workers
+from sk_tempered.completion._imputer.calibration import Calibration
 from sk_tempered.completion._imputer.normal import Normal, run_em
 from sk_tempered.completion._imputer.outcomes import Logit
 from tests.completion.data import holed_table
@@ -176,11 +177,63 @@ def test_discrete_responses_follow_a_skewed_predictors_plain_value(model):
     assert np.mean(slopes) / slope(table) == pytest.approx(1, abs=0.06)
 
 
-def test_an_outcomes_expansion_has_the_derivatives_of_its_value():
-    rng = np.random.default_rng(0)
+def bimodal(rng, n):
+    x = rng.choice([-1.0, 1.0], n) + 0.35 * rng.normal(size=n)
+    return x, 3 * x, rng.random(n) < 0.5, np.asarray
+
+
+def heaped_with_rare_events(rng, n):
+    group = rng.random(n) < 0.4
+    x = (1 + group + rng.normal(size=n)).clip(0)
+    return x, 2.5 * x - 9 - group, group, np.asarray
+
+
+def brackets(rng, n):
+    x = 3.0 ** rng.integers(6, size=n)
+    return x, 0.6 * np.log(x) - 1.5, rng.random(n) < 0.5, np.log
+
+
+@pytest.mark.parametrize("shape", [bimodal, heaped_with_rare_events, brackets])
+def test_a_predictor_far_from_normal_keeps_its_odds_ratio(shape):
+    rng, n = np.random.default_rng(0), 20_000
+    x, eta, group, scale = shape(rng, n)
+    table = np.column_stack([x, group, rng.random(n) < expit(eta)])
+
+    def fit(table):
+        design = np.column_stack([scale(table[:, 0]), table[:, 1], np.ones(n)])
+        return sm.Logit(table[:, 2], design).fit(disp=False)
+
+    holed = np.where(rng.random(table.shape) < [0.4, 0, 0], np.nan, table)
+    drawn = VBMatrixImputer().fit(holed).sample(holed, 4, 0)
+    slope, whole = np.mean([fit(t).params[0] for t in drawn]), fit(table)
+    # The lost cells and four tables add a variance of (0.4 / 0.6) (1 + 1 / 4) se².
+    assert abs(slope - whole.params[0]) < 3 * 0.92 * whole.bse[0]
+
+
+def test_bimodal_draws_leave_the_gap_empty():
+    rng, n = np.random.default_rng(0), 1000
+    x = rng.choice([-3.0, 3.0], n) + rng.uniform(-1, 1, n)
+    table = np.column_stack([np.where(np.arange(n) < 300, np.nan, x), rng.random(n)])
+    drawn = VBMatrixImputer(max_value=3.5).fit(table).sample(table, 2, 0)[:, :300, 0]
+    assert abs(drawn).min() >= 2
+    assert drawn.max() <= 3.5
+
+
+def outcome_expansion(rng):
     logit = Logit(np.log([0.1, 0.2, 0.3, 0.4]), rng.normal(size=(4, 2)))
-    expand = partial(logit._expand, rng.normal(size=(30, 3)), np.arange(30) % 4, 0.5)
-    at = rng.normal(size=10)
+    return partial(logit._expand, rng.normal(size=(30, 3)), np.arange(30) % 4, 0.5)
+
+
+def calibration_expansion(rng):
+    law = Calibration(np.arange(1, 7) / 21, rng.normal(size=(6, 2)), 3)
+    ratios, x = rng.normal(size=(6, 30)), rng.normal(size=(3, 30))
+    return partial(law._expand, ratios, x, rng.normal(size=10), 0.5)
+
+
+@pytest.mark.parametrize("expansion", [outcome_expansion, calibration_expansion])
+def test_an_expansion_has_the_derivatives_of_its_value(expansion):
+    rng = np.random.default_rng(0)
+    expand, at = expansion(rng), rng.normal(size=10)
     gradient = approx_fprime(at, lambda p: expand(p).value)
     hessian = approx_fprime(at, lambda p: -expand(p).gradient)
     assert_allclose(expand(at).gradient, gradient, atol=1e-4)

@@ -3,6 +3,9 @@
 A normal law for all their features gives each group a log-likelihood ratio E, as in
 discriminant analysis. That is too sure of itself where features are rare indicators, so
 a small logistic regression recalibrates it: ``log p_k = log share_k + a_k + b E_k``.
+
+One b can't suit every neighbour, since the discriminant errs most for a rare or an
+uneven one. So an ordered column adds ``t_k c'x``, for its few closest terms x.
 """
 
 from functools import partial
@@ -10,10 +13,11 @@ from functools import partial
 import numpy as np
 
 from sk_tempered._typing import Array
-from sk_tempered.completion._imputer.laplace import Expansion, approach_mode, draw_near
+from sk_tempered.completion._imputer.laplace import Expansion, approach_mode
 
 _INTERCEPT_PRECISION = 0.1
 _SLOPE_PRECISION = 1.0  # about a mean of 1
+_CORRECTION_PRECISION = 4.0
 _LARGEST_RATIO = 30.0
 
 
@@ -29,54 +33,64 @@ def log_ratios(u: Array, precision: Array, span: slice, points: Array) -> Array:
 
 
 class Calibration:
-    """One column's regression. It starts each fit from the last."""
+    """One column's regression. It starts each fit from the last.
 
-    def __init__(self, shares: Array, points: Array) -> None:
+    The parameters are a, b and c, in that order. ``x`` has a row for each neighbour.
+    """
+
+    def __init__(self, shares: Array, points: Array, n_neighbours: int = 0) -> None:
         self.log_shares, self.points = np.log(shares), points
         # The ratios are to the marginal normal law of the column's own features.
         centred = points - shares @ points
         covariance = centred.T * shares @ centred + 1e-10 * np.eye(points.shape[1])
         distances = np.sum(centred.T * np.linalg.solve(covariance, centred.T), axis=0)
-        self.marginal = distances / 2
-        self.prior_mean = np.append(np.zeros(len(shares)), 1.0)
-        self.prior = np.append(
-            np.full(len(shares), _INTERCEPT_PRECISION), _SLOPE_PRECISION
+        self.marginal, self.t = distances / 2, centred[:, 0]
+        sizes = [len(shares), 1, n_neighbours]
+        self.prior_mean = np.repeat([0.0, 1.0, 0.0], sizes)
+        self.prior = np.repeat(
+            [_INTERCEPT_PRECISION, _SLOPE_PRECISION, _CORRECTION_PRECISION], sizes
         )
         self.mode = self.prior_mean
 
-    def ratios(self, u: Array, precision: Array, span: slice) -> Array:
-        """Return E for each group and row."""
-        ratios = log_ratios(u, precision, span, self.points) + self.marginal[:, None]
+    def ratios(self, log_densities: Array) -> Array:
+        """Return E, from each group's conditional log-density in each row."""
+        ratios = log_densities + self.marginal[:, None]
         return np.maximum(ratios - ratios.max(axis=0), -_LARGEST_RATIO)
 
-    def logits(self, parameters: Array, ratios: Array) -> Array:
+    def logits(self, parameters: Array, ratios: Array, x: Array) -> Array:
         """Return the groups' log-probabilities, up to a constant for each row."""
-        return (self.log_shares + parameters[:-1])[:, None] + parameters[-1] * ratios
+        a, b, c = np.split(parameters, [len(ratios), len(ratios) + 1])
+        return (self.log_shares + a)[:, None] + b * ratios + np.outer(self.t, c @ x)
 
-    def draw(
-        self, ratios: Array, groups: Array, alpha: float, rng: np.random.Generator
-    ) -> Array:
-        """Draw the parameters from the Laplace approximation to their posterior."""
-        totals = np.bincount(groups, minlength=len(ratios))
-        observed = np.append(totals, ratios[groups, np.arange(len(groups))].sum())
-        expand = partial(self._expand, ratios=ratios, observed=observed, alpha=alpha)
+    def fit(self, ratios: Array, x: Array, groups: Array, alpha: float) -> Expansion:
+        """Move to the posterior mode, and return the expansion about it."""
+        observed = np.r_[
+            np.bincount(groups, minlength=len(ratios)),
+            ratios[groups, np.arange(len(groups))].sum(),
+            x @ self.t[groups],
+        ]
+        expand = partial(self._expand, ratios, x, observed, alpha)
         self.mode, near = approach_mode(expand, self.mode)
-        return draw_near(self.mode, near.hessian, rng)
+        return near
 
     def _expand(
-        self, parameters: Array, ratios: Array, observed: Array, alpha: float
+        self, ratios: Array, x: Array, observed: Array, alpha: float, parameters: Array
     ) -> Expansion:
-        logits = self.logits(parameters, ratios)
+        logits, t, k = self.logits(parameters, ratios, x), self.t, len(ratios)
         top = logits.max(axis=0)
         chances = np.exp(logits - top)
         totals = chances.sum(axis=0)
         chances /= totals
         weighted = chances * ratios
-        means = np.vstack([chances, weighted.sum(axis=0)])
+        means = np.vstack([chances, weighted.sum(axis=0), x * (t @ chances)])
         expected = means.sum(axis=1)
-        hessian = np.diag(np.append(expected[:-1], np.vdot(weighted, ratios)))
-        hessian[-1, :-1] = hessian[:-1, -1] = weighted.sum(axis=1)
-        hessian -= means @ means.T
+        # The lower triangle of the statistics' second moments.
+        moments = np.diag(expected)
+        moments[k, : k + 1] = *weighted.sum(axis=1), np.vdot(weighted, ratios)
+        moments[k + 1 :] = (
+            x @ np.vstack([t[:, None] * chances, t @ weighted, x * (t**2 @ chances)]).T
+        )
+        hessian = np.tril(moments) + np.tril(moments, -1).T - means @ means.T
         away = parameters - self.prior_mean
         value = observed @ parameters - np.sum(top + np.log(totals))
         return Expansion(

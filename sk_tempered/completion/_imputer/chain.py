@@ -34,14 +34,12 @@ class Chain:
         self.target, self.rng, self.layout = target, rng, target.layout
         layout, model = target.layout, target.model
         self.table, self.spans = target.table.copy(), feature_spans(model.columns)
-        self.prior = target.normal.weight * layout.prior(target.normal)
+        self.prior = target.normal.weight * layout.covariance(target.normal.prior)
         self.missing = np.isnan(target.table.take(layout.continuous, axis=1))
         self.incomplete = np.flatnonzero(self.missing.any(axis=1))
         self.holes = [np.flatnonzero(np.isnan(cells)) for cells in target.table.T]
         rows = target.normal.draw(target.rows, rng)
-        self.u = np.column_stack(
-            [np.ones(len(rows)), rows.take(layout.sources, axis=1)]
-        )
+        self.u = layout.terms_of(self.table, rows)
         features = model.scaling.values(rows)
         self.first_tier = [
             FirstTierCells(target, j, self.table[:, j], self.u, rng)
@@ -137,7 +135,7 @@ class Chain:
         inward = min(1.0, upper - lower) * self.rng.uniform(0.01, 0.5, len(holes))
         start = z[holes]
         if curve is not None:
-            z[:] = curve.forward(np.where(np.isnan(cells), drawn, cells))
+            z[holes] = curve.forward(drawn[holes])
             lowest = curve.forward(np.nanmin(cells))
             start = np.where(z[holes] < lowest, -4 * inward, z[holes])
         start = np.where(start <= lower, lower + inward, start)

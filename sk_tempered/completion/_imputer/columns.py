@@ -115,9 +115,13 @@ class Ordered:
 
     def group_features(self) -> Array:
         """Return the mean features of each group."""
-        sums = np.zeros((self.n_groups, self.width))
+        return self.group_means(self.features(self.support))
+
+    def group_means(self, rows: Array) -> Array:
+        """Average, in each group, a row for each value of the support."""
+        sums = np.zeros((self.n_groups, rows.shape[1]))
         shares = self.counts / self.group_counts[self.groups]
-        np.add.at(sums, self.groups, self.features(self.support) * shares[:, None])
+        np.add.at(sums, self.groups, rows * shares[:, None])
         return sums
 
     def features(self, cells: Array) -> Array:

@@ -1,7 +1,6 @@
 """Gibbs steps for a discrete column: for its own law, and for its missing cells."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +16,8 @@ from sk_tempered.completion._imputer.laplace import draw_near
 from sk_tempered.completion._imputer.outcomes import Logit
 from sk_tempered.completion._imputer.target import Target
 
+_NEIGHBOURS = 3  # terms with a slope of their own in a column's calibration
+
 
 class DiscreteCells(ABC):
     """Writes column j's draws into a chain's ``cells`` and its terms ``u``."""
@@ -29,13 +30,13 @@ class DiscreteCells(ABC):
         self.target, self.column, self.rng = target, column, rng
         self.cells, self.u, self.holes = cells, u, np.flatnonzero(np.isnan(cells))
         self.features = features = feature_spans(target.model.columns)[j]
-        self.span = target.layout.discrete[j]
+        self.span, self.bend = target.layout.discrete[j], target.layout.bends.get(j)
         self.offset, self.scale = scaling.offset[features], scaling.scale[features]
         self.counts = column.allowed(*target.bounds[:, j])
         with np.errstate(divide="ignore"):
             allowed = np.bincount(column.groups, self.counts) / column.group_counts
             self.log_allowed = np.log(allowed)
-        self.points = (column.group_features() - self.offset) / self.scale
+        self.points = column.group_means(self._terms(column.support))
 
     def start(self, features: Array) -> None:
         """Turn a normal law's draws of all the features into values."""
@@ -58,8 +59,10 @@ class DiscreteCells(ABC):
         present, each = self.cells[self.holes], np.arange(len(self.holes))
         candidates = column.pick(np.indices(logits.shape)[0], self.counts, self.rng)
         candidates[column.group_of(present), each] = present
-        v, k = self._terms(candidates.ravel()).reshape(logits.shape), self.span.start
-        logits -= v * (rows @ continuous[k] + continuous[k, k] * (v / 2 - rows[:, k]))
+        own = continuous[self.span, self.span]
+        terms = self._terms(candidates.ravel()).reshape(*logits.shape, len(own))
+        pull = rows @ continuous[:, self.span] - rows[:, self.span] @ own
+        logits -= np.einsum("kif,kif->ki", terms, pull + terms @ own / 2)
         self.set(candidates[self._choose(logits), each])
 
     def set(self, values: Array) -> None:
@@ -75,24 +78,43 @@ class DiscreteCells(ABC):
         return choose(np.exp(logits - logits.max(axis=0)), self.rng)
 
     def _terms(self, values: Array) -> Array:
-        return (self.column.features(values) - self.offset) / self.scale
+        terms = (self.column.features(values) - self.offset) / self.scale
+        if self.bend is None:
+            return terms
+        return np.column_stack([terms, self.bend.forward(values)])
 
 
 class FirstTierCells(DiscreteCells):
     """A column whose own law is given the rest of the first tier."""
 
-    @cached_property
-    def calibration(self) -> Calibration:
-        """The regression, which is drawn afresh for every draw of the cells."""
-        totals = self.column.group_counts
-        return Calibration(totals / totals.sum(), self.points)
+    def __init__(
+        self, target: Target, j: int, cells: Array, u: Array, rng: np.random.Generator
+    ) -> None:
+        super().__init__(target, j, cells, u, rng)
+        self.neighbours = self._closest_terms()
+        shares = self.column.group_counts / self.column.counts.sum()
+        self.calibration = Calibration(shares, self.points, len(self.neighbours))
+
+    def _closest_terms(self) -> Array:
+        """Return the tier's other terms with the largest partial correlations."""
+        layout, first = self.target.layout, self.target.layout.ends[0]
+        others = np.r_[1 : self.span.start, self.span.stop : first]
+        if self.column.width > 1 or len(others) < 2:
+            return others[:0]
+        terms = np.r_[self.span.start, others]
+        covariance = layout.covariance(self.target.normal.covariance)
+        precision = np.linalg.inv(covariance[np.ix_(terms, terms)])
+        closeness = precision[0, 1:] ** 2 / precision.diagonal()[1:]
+        return others[np.argsort(-closeness)[:_NEIGHBOURS]]
 
     def _own_logits(self, discrete: Array) -> Array:
         calibration, n = self.calibration, self.target.n_fitted
-        ratios = calibration.ratios(self.u[:, : len(discrete)], discrete, self.span)
-        groups, alpha = self.column.group_of(self.cells[:n]), self.target.alpha
-        parameters = calibration.draw(ratios[:, :n], groups, alpha, self.rng)
-        return calibration.logits(parameters, ratios[:, self.holes])
+        u, x = self.u[:, : len(discrete)], self.u.T[self.neighbours]
+        ratios = calibration.ratios(log_ratios(u, discrete, self.span, self.points))
+        groups = self.column.group_of(self.cells[:n])
+        near = calibration.fit(ratios[:, :n], x[:, :n], groups, self.target.alpha)
+        parameters = draw_near(calibration.mode, near.hessian, self.rng)
+        return calibration.logits(parameters, ratios[:, self.holes], x[:, self.holes])
 
 
 class OutcomeCells(DiscreteCells):
@@ -102,7 +124,7 @@ class OutcomeCells(DiscreteCells):
         self, target: Target, j: int, cells: Array, u: Array, rng: np.random.Generator
     ) -> None:
         super().__init__(target, j, cells, u, rng)
-        self.logit = Logit.of(self.column)
+        self.logit = Logit.of(self.column, self.points)
         self.covariates = np.r_[1 : self.span.start, slice(*target.layout.ends[1:3])]
         self.mode = self.parameters = self.logit.start(len(self.covariates))
 

@@ -118,9 +118,20 @@ def _discrete(
         groups = np.minimum(rank, min(int(common), _MAX_INDICATORS))
         return Categorical(kind, labels, support, counts, groups)
     if labels is None and len(support) > _MAX_SUPPORT:
-        support, counts = np.unique(_thinned(values), return_counts=True)
+        values = _thinned(values)
+    return grouped(kind, labels, values)
+
+
+def grouped(kind: str, labels: list[Any] | None, values: Array) -> Ordered:
+    """Describe ordered values, in groups if they are many.
+
+    Groups lie between equal counts, which would blur the tails, and equal widths.
+    """
+    support, counts = np.unique(values, return_counts=True)
     groups = np.arange(len(support))
     if len(support) > _MAX_GROUPS:
-        middle = (np.cumsum(counts) - counts / 2) / counts.sum()
-        groups = np.unique((_MAX_GROUPS * middle).astype(int), return_inverse=True)[1]
+        by_count = (np.cumsum(counts) - counts / 2) / counts.sum()
+        by_width = np.interp(support, support[[3, -4]], [0.0, 1.0])
+        places = (_MAX_GROUPS * (by_count + by_width) / 2).astype(int)
+        groups = np.unique(places, return_inverse=True)[1]
     return Ordered(kind, labels, support, counts, groups)

@@ -1,6 +1,6 @@
 """The joint law that draws come from: three tiers, each regressed on those before.
 
-1. Discrete columns.
+1. Discrete columns. A skewed one is *bent*: it has its logarithm as a second term.
 2. Jointly normal ones. A *curved* column enters by z, its power or logarithm, and a
    *straight* one as it is.
 3. Straight columns that also follow the curved ones' plain values v.
@@ -20,9 +20,9 @@ import numpy as np
 from sk_tempered._kernels.augmentation import Terms
 from sk_tempered._threads import Workers
 from sk_tempered._typing import Array
+from sk_tempered.completion._imputer.bends import Bend, choose_bends
 from sk_tempered.completion._imputer.columns import Continuous, Ordered, feature_spans
 from sk_tempered.completion._imputer.model import Model
-from sk_tempered.completion._imputer.normal import Normal
 from sk_tempered.completion._imputer.outcomes import choose_outcomes
 from sk_tempered.completion._imputer.tiers import CURVATURE, Curve, choose_tiers
 
@@ -35,6 +35,7 @@ class Layout:
     outcomes: list[int]
     continuous: list[int]  # the columns that ``terms`` describes
     curves: dict[int, Curve]
+    bends: dict[int, Bend]
     terms: Terms
     sources: Array  # for each term after the 1, its standardised feature
     ends: list[int]  # of the first two tiers, of v and of the third
@@ -52,6 +53,8 @@ class Layout:
             if columns[j].width and scaling.varying[span].all()
         }
         curves, outcomes, last = _roles(model, own, table, rows, workers)
+        bends = choose_bends(model.columns, own, table)
+        own |= {j: np.repeat(own[j], 2) for j in bends}
         continuous = [j for j in own if isinstance(columns[j], Continuous)]
         first = [j for j in own if j not in continuous and j not in outcomes]
         straight = [j for j in continuous if j not in curves and j not in last]
@@ -73,14 +76,24 @@ class Layout:
             *_shapes(model, order, curves, bounds),
         )
         features = np.array(sources, np.intp)
-        return cls(discrete, outcomes, order, curves, terms, features, ends)
+        return cls(discrete, outcomes, order, curves, bends, terms, features, ends)
 
-    def prior(self, normal: Normal) -> Array:
-        """Return the prior covariance of the terms, with zeros for the 1."""
-        prior = np.pad(normal.prior[np.ix_(self.sources, self.sources)], (1, 0))
-        values = np.arange(self.ends[1], self.ends[2])
-        prior[values, values] += CURVATURE
-        return prior
+    def covariance(self, of_features: Array) -> Array:
+        """Return a rough covariance of the terms, with zeros for the 1."""
+        covariance = np.pad(of_features[np.ix_(self.sources, self.sources)], (1, 0))
+        seconds = [self.discrete[j].stop - 1 for j in self.bends]
+        seconds.extend(range(self.ends[1], self.ends[2]))
+        covariance[seconds, seconds] += CURVATURE
+        return covariance
+
+    def terms_of(self, table: Array, rows: Array) -> Array:
+        """Return the terms of a table whose features are ``rows``."""
+        u = np.column_stack([np.ones(len(rows)), rows.take(self.sources, axis=1)])
+        for j, z in zip(self.curves, self.terms.z, strict=False):
+            u[:, z] = self.curves[j].forward(table[:, j])
+        for j, bend in self.bends.items():
+            u[:, self.discrete[j].stop - 1] = bend.forward(table[:, j])
+        return u
 
 
 def _roles(

@@ -50,7 +50,7 @@ class Normal:
         The variances are those of Student's t, which allows for the error in the
         parameters: larger with few observed cells and for rows far from the centre.
         """
-        filled, variance = self._conditional(rows, workers)
+        filled, variance = self.conditional(rows, workers)
         distance = np.sum((filled @ self.whitener.T) ** 2, axis=1, keepdims=True)
         used = np.sum(~np.isnan(rows), axis=1, keepdims=True)
         # A cell is regressed on the row's others, or by the prior on ``rank`` factors.
@@ -62,7 +62,7 @@ class Normal:
 
     def filled(self, rows: Array, workers: Workers) -> Array:
         """Return the rows with means filled in."""
-        return self._conditional(rows, workers)[0] + self.mean
+        return self.conditional(rows, workers)[0] + self.mean
 
     def draw(self, rows: Array, rng: np.random.Generator) -> Array:
         """Return the rows with draws filled in, by Matheron's rule."""
@@ -107,7 +107,8 @@ class Normal:
         pooled = (n * covariance + self.weight * self.prior) / (n + self.weight)
         return replace(self, mean=mean, covariance=pooled + JITTER * np.eye(len(mean)))
 
-    def _conditional(self, rows: Array, workers: Workers) -> tuple[Array, Array]:
+    def conditional(self, rows: Array, workers: Workers) -> tuple[Array, Array]:
+        """Return the rows less the mean, filled in, and those cells' variances."""
         filled, variance = np.subtract(rows, self.mean, order="C"), np.zeros(rows.shape)
         workers.map(
             lambda span: self._fill(filled[span], variance[span]), self._blocks(rows)

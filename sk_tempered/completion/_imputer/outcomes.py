@@ -31,10 +31,9 @@ class Logit:
     points: Array  # the t_k, standardised
 
     @classmethod
-    def of(cls, column: Ordered) -> Self:
-        """Describe each group by the mean of its values' features."""
-        totals, points = column.group_counts, column.group_features()
-        shares = totals / totals.sum()
+    def of(cls, column: Ordered, points: Array) -> Self:
+        """Describe each group by ``points``, the mean of its values' features."""
+        shares = column.group_counts / column.counts.sum()
         points = points - shares @ points
         return cls(np.log(shares), points / np.sqrt(shares @ points**2))
 
@@ -97,7 +96,8 @@ def choose_outcomes(
 def _follows(column: Ordered, cells: Array, x: Array, needed: float) -> bool:
     """Tell whether v adds to z, and the column fits better after them than before."""
     seen = ~np.isnan(cells + x[:, 0])
-    x, groups, logit = x[seen], column.group_of(cells[seen]), Logit.of(column)
+    x, groups = x[seen], column.group_of(cells[seen])
+    logit = Logit.of(column, column.group_features())
     if len(np.unique(groups)) < 2 or not np.ptp(x[:, 0]):
         return False
     x, t, n = x - x.mean(axis=0), logit.points[groups], len(x)

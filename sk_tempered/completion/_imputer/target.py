@@ -10,6 +10,7 @@ from sk_tempered._typing import Array
 from sk_tempered.completion._imputer.layout import Layout
 from sk_tempered.completion._imputer.model import Model
 from sk_tempered.completion._imputer.normal import Normal, run_em
+from sk_tempered.completion._imputer.shapes import with_own_laws
 
 _EM_STEPS, _EM_TOL = 30, 0.02
 _RATE_STEPS = 12
@@ -43,7 +44,12 @@ class Target:
         table = np.where(model.by_column(np.isnan(rows)), np.nan, table)
         fitted, alpha = rows[:n_fitted], model.factors.alpha
         layout = Layout.choose(model, table[:n_fitted], fitted, bounds, workers)
-        normal = _for_draws(model.normal, layout, fitted)
+        normal = model.normal
+        shaped = with_own_laws(model, layout, table[:n_fitted], fitted, workers)
+        if shaped is not model:
+            model = shaped
+            layout = Layout.choose(model, table[:n_fitted], fitted, bounds, workers)
+        normal = _for_draws(normal, layout, fitted)
         normal, _ = run_em(normal, fitted, alpha, _EM_STEPS, _EM_TOL, workers)
         return cls(model, normal, layout, table, rows, bounds, n_fitted)
 
