@@ -1,5 +1,6 @@
 """Where pooled intervals are in doubt: very wide tables, and a wrong joint law."""
 
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -118,6 +119,7 @@ def discrete(
 
 
 def run(data: Path | None) -> None:
+    warnings.filterwarnings("ignore", ".*kept the low-rank form")
     rows = []
     for name, (simulate, option, n_trials) in CASES.items():
         rng = np.random.default_rng(0)

@@ -121,6 +121,7 @@ def test_columns_that_do_not_vary(imputer, observed, value, std):
     ],
     ids=["all NaN", "one row", "three rows", "one column", "twins", "rank one", "wide"],
 )
+@pytest.mark.filterwarnings("ignore:.*draws mean nothing")
 def test_degenerate_tables_give_finite_results(table):
     imputer = VBMatrixImputer().fit(table)
     results = [*imputer.transform(table, return_std=True), *imputer.sample(table)]

@@ -219,6 +219,37 @@ def test_bimodal_draws_leave_the_gap_empty():
     assert drawn.max() <= 3.5
 
 
+def test_a_heap_in_the_middle_keeps_its_share():
+    rng, n = np.random.default_rng(0), 2000
+    x = rng.normal(size=n)
+    hours = np.where(rng.random(n) < 0.5, 40, np.round(40 + 8 * x + rng.normal(size=n)))
+    table = np.column_stack([np.where(np.arange(n) < n / 2, np.nan, hours), x])
+    drawn = VBMatrixImputer().fit(table).sample(table, 4, 0)[:, : n // 2, 0]
+    seen = hours[n // 2 :] == 40
+    assert abs(np.mean(drawn == 40) - seen.mean()) < 3 * stats.sem(seen)
+
+
+def test_a_relation_that_levels_off_is_not_extrapolated():
+    rng, n = np.random.default_rng(0), 10_000
+    visits = rng.geometric(0.6, n).clip(max=10) - 1
+    score = rng.binomial(12, 0.1 + 0.1 * visits.clip(max=2))
+    holes = rng.random(n) < 0.5
+    table = np.column_stack([np.where(holes, np.nan, score), visits])
+    drawn = VBMatrixImputer().fit(table).sample(table, 10, 0)[..., 0]
+    seen = score[~holes & (visits > 4)]
+    assert abs(drawn[:, holes & (visits > 4)].mean() - seen.mean()) < 3 * stats.sem(
+        seen
+    )
+
+
+@pytest.mark.parametrize("covariance", ["full", "low_rank"])
+def test_draws_for_an_empty_column_warn(covariance):
+    table = np.random.default_rng(0).normal(size=(50, 3))
+    table[:, 1] = np.nan
+    with pytest.warns(UserWarning, match=r"positions \[1\].*draws mean nothing"):
+        VBMatrixImputer(covariance=covariance).fit(table).sample(table, 1, 0)
+
+
 def outcome_expansion(rng):
     logit = Logit(np.log([0.1, 0.2, 0.3, 0.4]), rng.normal(size=(4, 2)))
     return partial(logit._expand, rng.normal(size=(30, 3)), np.arange(30) % 4, 0.5)

@@ -179,6 +179,7 @@ def test_new_rows_with_other_levels(imputer):
     assert set(drawn["sex"]) <= {"m", "f"}
 
 
+@pytest.mark.filterwarnings("ignore:.*draws mean nothing")
 def test_columns_with_one_label_or_none():
     empty = pd.Categorical([None] * len(HOLED), ["u", "v"])
     table = HOLED[["score"]].assign(one=HOLED["sex"].str[:0] + "x", none=empty)

@@ -5,7 +5,8 @@ discriminant analysis. That is too sure of itself where features are rare indica
 a small logistic regression recalibrates it: ``log p_k = log share_k + a_k + b E_k``.
 
 One b can't suit every neighbour, since the discriminant errs most for a rare or an
-uneven one. So an ordered column adds ``t_k c'x``, for its few closest terms x.
+uneven one. So it adds ``t_k c'x``, where t is the column's first term. The x are that
+term's closest neighbours, and its score's two tails, in which a relation may level off.
 """
 
 from functools import partial
@@ -19,6 +20,7 @@ _INTERCEPT_PRECISION = 0.1
 _SLOPE_PRECISION = 1.0  # about a mean of 1
 _CORRECTION_PRECISION = 4.0
 _LARGEST_RATIO = 30.0
+_TAIL = 2.0  # standard deviations of the score
 
 
 def log_ratios(u: Array, precision: Array, span: slice, points: Array) -> Array:
@@ -35,17 +37,17 @@ def log_ratios(u: Array, precision: Array, span: slice, points: Array) -> Array:
 class Calibration:
     """One column's regression. It starts each fit from the last.
 
-    The parameters are a, b and c, in that order. ``x`` has a row for each neighbour.
+    The parameters are a, b and c, in that order. ``x`` has a row for each c.
     """
 
-    def __init__(self, shares: Array, points: Array, n_neighbours: int = 0) -> None:
+    def __init__(self, shares: Array, points: Array, n_corrections: int = 0) -> None:
         self.log_shares, self.points = np.log(shares), points
         # The ratios are to the marginal normal law of the column's own features.
         centred = points - shares @ points
         covariance = centred.T * shares @ centred + 1e-10 * np.eye(points.shape[1])
         distances = np.sum(centred.T * np.linalg.solve(covariance, centred.T), axis=0)
         self.marginal, self.t = distances / 2, centred[:, 0]
-        sizes = [len(shares), 1, n_neighbours]
+        sizes = [len(shares), 1, n_corrections]
         self.prior_mean = np.repeat([0.0, 1.0, 0.0], sizes)
         self.prior = np.repeat(
             [_INTERCEPT_PRECISION, _SLOPE_PRECISION, _CORRECTION_PRECISION], sizes
@@ -56,6 +58,13 @@ class Calibration:
         """Return E, from each group's conditional log-density in each row."""
         ratios = log_densities + self.marginal[:, None]
         return np.maximum(ratios - ratios.max(axis=0), -_LARGEST_RATIO)
+
+    def tails(self, ratios: Array, n_fitted: int) -> Array:
+        """Return by how much each row's score lies below the usual ones, and above."""
+        score = np.exp(self.log_shares) * self.t @ ratios
+        score -= score[:n_fitted].mean()
+        score /= score[:n_fitted].std() + 1e-6
+        return np.array([(score + _TAIL).clip(max=0), (score - _TAIL).clip(0)])
 
     def logits(self, parameters: Array, ratios: Array, x: Array) -> Array:
         """Return the groups' log-probabilities, up to a constant for each row."""

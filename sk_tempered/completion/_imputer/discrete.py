@@ -16,7 +16,8 @@ from sk_tempered.completion._imputer.laplace import draw_near
 from sk_tempered.completion._imputer.outcomes import Logit
 from sk_tempered.completion._imputer.target import Target
 
-_NEIGHBOURS = 3  # terms with a slope of their own in a column's calibration
+_NEIGHBOURS = 8  # terms with a slope of their own in a column's calibration
+_CELLS_PER_SLOPE = 50
 
 
 class DiscreteCells(ABC):
@@ -93,24 +94,28 @@ class FirstTierCells(DiscreteCells):
         super().__init__(target, j, cells, u, rng)
         self.neighbours = self._closest_terms()
         shares = self.column.group_counts / self.column.counts.sum()
-        self.calibration = Calibration(shares, self.points, len(self.neighbours))
+        self.calibration = Calibration(shares, self.points, len(self.neighbours) + 2)
 
     def _closest_terms(self) -> Array:
         """Return the tier's other terms with the largest partial correlations."""
         layout, first = self.target.layout, self.target.layout.ends[0]
         others = np.r_[1 : self.span.start, self.span.stop : first]
-        if self.column.width > 1 or len(others) < 2:
+        if len(others) < 2:
             return others[:0]
         terms = np.r_[self.span.start, others]
         covariance = layout.covariance(self.target.normal.covariance)
         precision = np.linalg.inv(covariance[np.ix_(terms, terms)])
         closeness = precision[0, 1:] ** 2 / precision.diagonal()[1:]
-        return others[np.argsort(-closeness)[:_NEIGHBOURS]]
+        afforded = (
+            int(self.target.normal.counts[self.features.start]) // _CELLS_PER_SLOPE
+        )
+        return others[np.argsort(-closeness)[: min(afforded, _NEIGHBOURS)]]
 
     def _own_logits(self, discrete: Array) -> Array:
         calibration, n = self.calibration, self.target.n_fitted
-        u, x = self.u[:, : len(discrete)], self.u.T[self.neighbours]
+        u = self.u[:, : len(discrete)]
         ratios = calibration.ratios(log_ratios(u, discrete, self.span, self.points))
+        x = np.vstack([u.T[self.neighbours], calibration.tails(ratios, n)])
         groups = self.column.group_of(self.cells[:n])
         near = calibration.fit(ratios[:, :n], x[:, :n], groups, self.target.alpha)
         parameters = draw_near(calibration.mode, near.hessian, self.rng)

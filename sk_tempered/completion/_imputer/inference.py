@@ -66,11 +66,10 @@ def _by_shape(
     series: Series, values: Array, kind: str, lower: float, upper: float, whole: bool
 ) -> Column:
     """Choose a normal law, one for a power of the values, or no law but their own."""
-    heap = max(np.sum(values == values[0]), np.sum(values == values[-1]))
     quantiles = _thinned(values)
     cut = len(quantiles) // 50 + 1  # so that a few wild cells have no say
     body = quantiles[cut:-cut]
-    if heap >= max(5, len(values) / 20) or body[0] == body[-1]:
+    if _largest_heap(values) >= max(5, len(values) / 20) or body[0] == body[-1]:
         return _discrete(series, values, None, kind)
     if lower < 0:
         return Continuous(kind, lower, upper, whole)
@@ -87,6 +86,14 @@ def _by_shape(
     fits = [np.corrcoef(scores, bend((body + shift) / unit, p))[0, 1] for p in _POWERS]
     power = _POWERS[np.argmax(fits)]
     return Continuous(kind, lower, upper, whole, power, shift, quantiles)
+
+
+def _largest_heap(values: Array) -> int:
+    """Return the largest count at an end, or that towers over its two neighbours."""
+    counts = np.unique(values, return_counts=True)[1]
+    inner = counts[1:-1]
+    towers = inner[inner > 2 * (counts[:-2] + counts[2:]) + 3 * np.sqrt(inner)]
+    return int(max(counts[0], counts[-1], *towers))
 
 
 def bend(values: Array, power: float) -> Array:

@@ -54,6 +54,11 @@ class Scaling:
             varying[varying] = column_units(filled, np.ones(len(filled))).unit > 0
         return cls(offset.copy(), scale.copy(), varying)
 
+    @property
+    def unmeasured(self) -> Array:
+        """Whether each feature had too few cells to give it a scale."""
+        return ~self.varying & (self.scale == 1.0)
+
     def standardise(self, features: Array) -> Array:
         """Return the varying features, standardised."""
         rows = features.compress(self.varying, axis=1)

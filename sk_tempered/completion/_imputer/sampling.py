@@ -61,7 +61,21 @@ def draw_tables(
         draws[:, :, j] = table[:, j]
         draws[:, holes, j] = column.held(cells, *bounds[:, j])
     check_no_overflow(draws)
+    _warn_of_made_up_cells(model, table)
     return draws
+
+
+def _warn_of_made_up_cells(model: Model, table: Array) -> None:
+    columns = [
+        j
+        for j, span in enumerate(feature_spans(model.columns))
+        if model.scaling.unmeasured[span].any() and np.isnan(table[:, j]).any()
+    ]
+    if columns:
+        warn(
+            f"The columns at positions {columns} had one observed cell in "
+            "fit, or none, so their draws mean nothing. Drop them."
+        )
 
 
 def _from_chains(

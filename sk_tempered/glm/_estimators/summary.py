@@ -197,7 +197,8 @@ def _notes_on_counting(fit: Fit) -> list[str]:
         notes.append(
             f"The residuals of {pairs} correlate at {correlation:.2f}. If they share a "
             "subject or a stretch of time, these intervals are too narrow: give those "
-            "to fit as clusters, and use robust=True."
+            "to fit as clusters, and use robust=True. Rows that are merely sorted by y "
+            "do no harm."
         )
     return notes
 
