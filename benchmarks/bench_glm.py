@@ -101,7 +101,7 @@ def other_designs():
     def ratio(family, design):
         data = simulate(family, **design)
         fits = {k: partial(model.fit, *data) for k, model in enumerate(MODELS[family])}
-        ours, peer = race(fits, rounds=3, warm_up=False).values()
+        ours, peer = race(fits, rounds=11).values()
         return ours / peer
 
     families = "binomial", "poisson"
