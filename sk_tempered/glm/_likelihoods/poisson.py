@@ -10,6 +10,7 @@ from sk_tempered._typing import Array
 from sk_tempered.glm._likelihoods.base import Expectations
 from sk_tempered.glm._likelihoods.counts import CountLikelihood
 
+_LARGE = 256  # a count beyond which the plain log p loses over three digits
 _TABULATED = 1024
 _LOG_FACTORIALS = gammaln(np.arange(1.0, _TABULATED + 1.0))
 
@@ -22,13 +23,15 @@ class Poisson(CountLikelihood):
     overdispersion = 0.0
 
     def expect(self, y: Array, mean: Array, variance: Array) -> Expectations:
-        # Measured from the saturated model, large counts don't cancel digits away.
-        log_count = np.log(np.where(y > 0, y, 1.0))
-        excess = mean - log_count
-        surplus = np.expm1(excess + 0.5 * variance)
-        rate = np.exp(mean + 0.5 * variance)
-        saturated = y * log_count - y + self.log_constant(y)
-        value = np.where(y > 0, saturated + y * (excess - surplus), -rate)
+        rate, constant = np.exp(mean + 0.5 * variance), self.log_constant(y)
+        value = y * mean - rate + constant
+        if y.max(initial=0) > _LARGE:
+            # Measured from the saturated model, large counts don't cancel digits away.
+            log_count = np.log(np.where(y > 0, y, 1.0))
+            excess = mean - log_count
+            surplus = np.expm1(excess + 0.5 * variance)
+            saturated = y * log_count - y + constant
+            value = np.where(y > _LARGE, saturated + y * (excess - surplus), value)
         return Expectations(value, y - rate, rate)
 
     def log_kernel(self, y: Array, predictor: Array) -> Array:
