@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks.harness import peak_memory, print_table, race
 from sk_tempered import VBMatrixCompletion
-from sk_tempered._threads import threads
+from sk_tempered._utils.threads import threads
 from sk_tempered.completion._recommender import training
 from sk_tempered.completion._solver import ascent
 

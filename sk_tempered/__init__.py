@@ -3,12 +3,7 @@
 from sk_tempered import _storage, completion, glm, saem
 from sk_tempered._arviz import to_arviz
 from sk_tempered._version import __version__
-from sk_tempered.completion import (
-    VBMatrixCompletion,
-    VBMatrixImputer,
-    matrix_to_observations,
-    pool,
-)
+from sk_tempered.completion import VBMatrixCompletion, matrix_to_observations
 from sk_tempered.glm import (
     GibbsVBClassifier,
     TemperedVBLinearRegression,
@@ -18,6 +13,7 @@ from sk_tempered.glm import (
     TemperedVBPoissonRegressor,
     stochastic_vb,
 )
+from sk_tempered.imputation import VBMatrixImputer, pool
 from sk_tempered.metrics import lpd_scorer
 from sk_tempered.saem import (
     ARDLogisticSAEM,

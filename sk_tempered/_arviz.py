@@ -12,14 +12,14 @@ from sklearn.base import is_classifier
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from sk_tempered._inputs import check_per_row, check_sample_weight, read_numbers
-from sk_tempered._labels import encode_classes, read_labels
-from sk_tempered._lazy import refuse_dask
-from sk_tempered._threads import spans
+from sk_tempered._table.inputs import check_per_row, check_sample_weight, read_numbers
+from sk_tempered._table.labels import encode_classes, read_labels
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
-from sk_tempered._validation import check_count, check_memory
-from sk_tempered._warnings import warn
-from sk_tempered._wrappers import feature_names, final_model, unwrap
+from sk_tempered._utils.lazy import refuse_dask
+from sk_tempered._utils.threads import spans
+from sk_tempered._utils.validation import check_count, check_memory
+from sk_tempered._utils.warnings import warn
+from sk_tempered._utils.wrappers import feature_names, final_model, unwrap
 from sk_tempered.glm import (
     GibbsVBClassifier,
     TemperedVBLinearRegression,

@@ -7,10 +7,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
-from sk_tempered._labels import log_probability_of
-from sk_tempered._lazy import gather, is_dask
-from sk_tempered._pairing import paired
+from sk_tempered._table.labels import log_probability_of
+from sk_tempered._table.pairing import paired
 from sk_tempered._typing import Array, MatrixLike
+from sk_tempered._utils.lazy import gather, is_dask
 
 _OPEN_UNIT_INTERVAL = np.finfo(np.float64).tiny, np.nextafter(1.0, 0.0)
 

@@ -9,9 +9,9 @@ from scipy.signal import lfilter
 from scipy.special import expit
 from sklearn.utils import check_array
 
-from sk_tempered._lazy import refuse_dask
 from sk_tempered._typing import Array, RandomStateLike
-from sk_tempered._validation import check_count, check_positive, make_generator
+from sk_tempered._utils.lazy import refuse_dask
+from sk_tempered._utils.validation import check_count, check_positive, make_generator
 
 __all__ = ["LogisticTruth", "LowRankTruth", "make_low_rank", "make_sparse_logistic"]
 

@@ -11,12 +11,16 @@ from sklearn.compose import TransformedTargetRegressor
 from sklearn.utils import column_or_1d
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from sk_tempered._inputs import check_same_length, check_sample_weight, read_numbers
-from sk_tempered._labels import LOG_PROBABILITY_FLOOR, log_probability_of
-from sk_tempered._lazy import refuse_dask
-from sk_tempered._pairing import paired
+from sk_tempered._table.inputs import (
+    check_same_length,
+    check_sample_weight,
+    read_numbers,
+)
+from sk_tempered._table.labels import LOG_PROBABILITY_FLOOR, log_probability_of
+from sk_tempered._table.pairing import paired
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered._wrappers import final_model
+from sk_tempered._utils.lazy import refuse_dask
+from sk_tempered._utils.wrappers import final_model
 
 __all__ = ["LPDScorer", "lpd_scorer"]
 

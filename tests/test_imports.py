@@ -12,15 +12,18 @@ ROOT = Path(__file__).parents[1] / "sk_tempered"
 #: From the bottom up. A part may import itself and the layers below, and not its peers.
 #: "shared" is every top-level module that is not named here.
 LAYERS = {
-    "": "shared | glm saem completion metrics datasets | theory | plot _arviz",
+    "": (
+        "shared | glm saem completion metrics datasets | imputation theory "
+        "| plot _arviz"
+    ),
     "glm": (
         "_data _hyperparameters | _likelihoods _gaussian | _priors | _elbo "
-        "| _solvers _diagnostics | _setup _tempering | _fit | _mixed | _estimators"
+        "| _inference _setup _tempering _fit _engines | _estimators"
     ),
     "saem": "_mcmc | _engine | _logistic _nonlinear",
-    "completion": "_data | _solver | _base | _recommender _imputer",
+    "completion": "_data | _solver | _base | _recommender",
 }
-FAMILIES = {"glm", "saem", "completion"}
+FAMILIES = {"glm", "saem", "completion", "imputation"}
 TOOLS = {"theory", "plot", "metrics", "datasets", "_arviz"}
 
 
@@ -96,6 +99,7 @@ def test_no_private_module_is_imported_from_outside_its_package():
         if top(other) in FAMILIES | TOOLS
         and "._" in other
         and top(module) != top(other)
+        and (top(module), top(other)) != ("imputation", "completion")  # its solver
     ]
 
 

@@ -16,7 +16,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
 import sk_tempered as sk
-from sk_tempered._inputs import check_numeric_columns
+from sk_tempered._table.inputs import check_numeric_columns
 from tests import zoo
 from tests.glm.problems import simulate
 

@@ -9,8 +9,9 @@ import numpy as np
 import psutil
 import pytest
 
-from sk_tempered import TemperedVBLogisticRegression, _memory
-from sk_tempered._validation import check_memory
+from sk_tempered import TemperedVBLogisticRegression
+from sk_tempered._utils import memory
+from sk_tempered._utils.validation import check_memory
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits")
 
@@ -31,14 +32,14 @@ def test_control_groups(tmp_path, groups, files, expected):
     for name, text in (files | {"proc/self/cgroup": groups}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert list(_memory.cgroup_limits(tmp_path)) == expected
+    assert list(memory.cgroup_limits(tmp_path)) == expected
 
 
 @on_linux
 def test_a_container_counts_what_is_held_already(monkeypatch):
     held = psutil.Process().memory_info()
     limit = held.rss - held.shared + 100e6
-    monkeypatch.setattr(_memory, "cgroup_limits", lambda root: [limit])
+    monkeypatch.setattr(memory, "cgroup_limits", lambda root: [limit])
     check_memory("These", 50e6, "")
     with pytest.raises(ValueError, match=r"0\.13 GB .* container's limit leaves"):
         check_memory("These", 130e6, "")
@@ -73,5 +74,5 @@ def test_windows_jobs(monkeypatch, flags, expected):
 
     kernel32 = SimpleNamespace(QueryInformationJobObject=query)
     monkeypatch.setattr(ctypes, "windll", SimpleNamespace(kernel32=kernel32), False)
-    rooms = _memory._job_rooms(SimpleNamespace(vms=100))
+    rooms = memory._job_rooms(SimpleNamespace(vms=100))
     assert [room.size for room in rooms] == expected

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.decomposition import PCA
 
-from sk_tempered._columns import _STRIDE
-from sk_tempered._units import chunked_column_units, column_units
+from sk_tempered._table.medians import _STRIDE
+from sk_tempered._table.units import chunked_column_units, column_units
 
 
 def by_definition(X, centred=True):

@@ -6,7 +6,7 @@ from sk_tempered._storage import migration
 from sk_tempered._storage.records import pack, unpack
 from sk_tempered._version import __version__
 
-FORMAT = 2
+FORMAT = 3
 _FORMAT_KEY, _RELEASE_KEY = "_sk_tempered_format", "_sk_tempered_version"
 
 
@@ -28,9 +28,7 @@ class Stored:
                 f"This {type(self).__name__} was stored by sk_tempered {release}, in "
                 f"a format that {__version__} can't read. Upgrade sk_tempered."
             )
-        if written == 1:
-            state = migration.upgrade(type(self), state)
-        vars(self).update(unpack(state))
+        vars(self).update(unpack(migration.upgrade(type(self), state, written)))
 
 
 def publish(namespace: dict[str, Any]) -> None:

@@ -1,8 +1,8 @@
 """The settings and diagnostics that the two matrix estimators share."""
 
 from sk_tempered._base import TemperedEstimator
-from sk_tempered._validation import check_count, check_positive
-from sk_tempered._warnings import warn_unconverged
+from sk_tempered._utils.validation import check_count, check_positive
+from sk_tempered._utils.warnings import warn_unconverged
 from sk_tempered.completion._solver.ascent import Settings, Solution
 from sk_tempered.completion._solver.moments import Moments
 from sk_tempered.completion._solver.noise import NoiseModel

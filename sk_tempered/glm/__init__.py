@@ -1,5 +1,6 @@
 """Gaussian variational Bayes for generalised linear models."""
 
+from sk_tempered.glm._engines.sparse.effects import RandomEffects
 from sk_tempered.glm._estimators.gibbs import GibbsVBClassifier
 from sk_tempered.glm._estimators.linear import TemperedVBLinearRegression
 from sk_tempered.glm._estimators.logistic import TemperedVBLogisticRegression
@@ -10,7 +11,6 @@ from sk_tempered.glm._estimators.negative_binomial import (
 from sk_tempered.glm._estimators.poisson import TemperedVBPoissonRegressor
 from sk_tempered.glm._estimators.stochastic_vb import stochastic_vb
 from sk_tempered.glm._gaussian.posterior import GaussianPosterior
-from sk_tempered.glm._mixed.effects import RandomEffects
 
 __all__ = [
     "GaussianPosterior",

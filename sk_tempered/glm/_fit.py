@@ -11,23 +11,23 @@ from sk_tempered.glm._data.blocks import DenseBlock
 from sk_tempered.glm._data.columns import Columns, Moments
 from sk_tempered.glm._data.coordinates import Coordinates
 from sk_tempered.glm._data.rows import Rows
-from sk_tempered.glm._diagnostics.far_cells import overruled_columns
-from sk_tempered.glm._diagnostics.loo import leave_one_out
-from sk_tempered.glm._diagnostics.repeats import copies_among
-from sk_tempered.glm._diagnostics.sandwich import Sandwich, sandwich
-from sk_tempered.glm._diagnostics.serial import Echo
 from sk_tempered.glm._elbo.objective import Objective, kappa
 from sk_tempered.glm._elbo.quadratic import Quadratic
+from sk_tempered.glm._engines.dense.minibatch import solve_sgd
+from sk_tempered.glm._engines.dense.newton import NaturalAscent, Solution
+from sk_tempered.glm._engines.dense.search import Start, make_solver, search
 from sk_tempered.glm._gaussian.covariance import DenseCovariance
 from sk_tempered.glm._gaussian.families import FAMILIES, Family, Full
 from sk_tempered.glm._gaussian.posterior import GaussianPosterior
 from sk_tempered.glm._gaussian.subspace import Subspace, SubspaceCovariance
+from sk_tempered.glm._inference.far_cells import overruled_columns
+from sk_tempered.glm._inference.loo import leave_one_out
+from sk_tempered.glm._inference.repeats import copies_among
+from sk_tempered.glm._inference.sandwich import Sandwich, sandwich
+from sk_tempered.glm._inference.serial import Echo
 from sk_tempered.glm._likelihoods.base import Likelihood
 from sk_tempered.glm._priors.base import Prior
 from sk_tempered.glm._setup import Settings, Setup, check_room, reduce_wide, set_up
-from sk_tempered.glm._solvers.minibatch import solve_sgd
-from sk_tempered.glm._solvers.newton import NaturalAscent, Solution
-from sk_tempered.glm._solvers.search import Start, make_solver, search
 from sk_tempered.glm._tempering import AlphaSearch
 
 _DEFAULT_NEWTON_STEPS = 2000

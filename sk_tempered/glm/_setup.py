@@ -5,18 +5,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sk_tempered._validation import check_memory
-from sk_tempered._warnings import warn
+from sk_tempered._utils.validation import check_memory
+from sk_tempered._utils.warnings import warn
 from sk_tempered.glm._data.columns import Columns, Moments
 from sk_tempered.glm._data.coordinates import Coordinates
 from sk_tempered.glm._data.rows import LocalRows, Rows, count_distinct
+from sk_tempered.glm._engines.dense.minibatch import SGDSettings
+from sk_tempered.glm._engines.dense.newton import HISTORY
 from sk_tempered.glm._gaussian.subspace import Subspace
 from sk_tempered.glm._likelihoods.base import Likelihood
 from sk_tempered.glm._priors.base import Prior
 from sk_tempered.glm._priors.choice import PriorChoice
 from sk_tempered.glm._priors.plan import plan_coordinates, plan_intercept, plan_prior
-from sk_tempered.glm._solvers.minibatch import SGDSettings
-from sk_tempered.glm._solvers.newton import HISTORY
 
 _MAX_REPEATS = 50  # with this many times more rows than columns, enough are distinct
 

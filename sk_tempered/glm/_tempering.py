@@ -2,7 +2,7 @@
 
 import math
 
-from sk_tempered._warnings import warn_unconverged
+from sk_tempered._utils.warnings import warn_unconverged
 
 _MAX_FITS = 20
 _TOLERANCE = 0.01

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.model_selection import validation_curve
 
 from sk_tempered._typing import MatrixLike
-from sk_tempered._wrappers import path_to_alpha
+from sk_tempered._utils.wrappers import path_to_alpha
 from sk_tempered.metrics import lpd_scorer
 from sk_tempered.plot._axes import axes_or_new
 from sk_tempered.plot._models import fitted_model

@@ -5,9 +5,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sk_tempered._inputs import check_same_length, read_numbers
+from sk_tempered._table.inputs import check_same_length, read_numbers
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered._wrappers import final_model
+from sk_tempered._utils.wrappers import final_model
 from sk_tempered.plot._axes import axes_or_new
 from sk_tempered.plot._models import fitted_model
 

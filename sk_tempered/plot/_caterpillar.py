@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sk_tempered._intervals import normal_interval
+from sk_tempered._utils.intervals import normal_interval
 from sk_tempered.glm import RandomEffects
 from sk_tempered.plot._axes import pyplot
 from sk_tempered.plot._models import fitted_model

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sk_tempered._validation import check_count
+from sk_tempered._utils.validation import check_count
 from sk_tempered.plot._axes import axes_or_new
 from sk_tempered.plot._models import fitted_model
 from sk_tempered.posterior import Summary

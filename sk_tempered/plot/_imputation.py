@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from sk_tempered._inputs import with_nan
+from sk_tempered._table.inputs import with_nan
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
-from sk_tempered._wrappers import final_model
+from sk_tempered._utils.wrappers import final_model
 from sk_tempered.plot._axes import pyplot
 from sk_tempered.plot._models import fitted_model
 

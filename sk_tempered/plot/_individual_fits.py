@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sk_tempered._frames import column, find_column, take_rows, with_column
+from sk_tempered._table.frames import column, find_column, take_rows, with_column
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered.plot._axes import pyplot
 from sk_tempered.plot._measurements import read_measurements

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
 
-from sk_tempered._frames import numeric_column, read_table
-from sk_tempered._inputs import check_same_length, read_numbers
+from sk_tempered._table.frames import numeric_column, read_table
+from sk_tempered._table.inputs import check_same_length, read_numbers
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered._wrappers import final_model
+from sk_tempered._utils.wrappers import final_model
 from sk_tempered.plot._models import fitted_model
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
-from sk_tempered._wrappers import unwrap
+from sk_tempered._utils.wrappers import unwrap
 
 
 def fitted_model(estimator: Any, attribute: str, complaint: str) -> Any:

@@ -5,9 +5,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sk_tempered._intervals import tail_levels
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
-from sk_tempered._validation import check_count
+from sk_tempered._utils.intervals import tail_levels
+from sk_tempered._utils.validation import check_count
 from sk_tempered.plot._axes import axes_or_new
 from sk_tempered.plot._measurements import read_measurements
 

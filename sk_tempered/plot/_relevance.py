@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sk_tempered._typing import Array
-from sk_tempered._validation import check_count
+from sk_tempered._utils.validation import check_count
 from sk_tempered.plot._axes import axes_or_new
 from sk_tempered.plot._models import fitted_model
 from sk_tempered.posterior import parameter_names

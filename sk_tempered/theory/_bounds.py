@@ -8,7 +8,7 @@ import bisect
 import math
 from collections.abc import Callable
 
-from sk_tempered._validation import check_count, check_fraction, check_positive
+from sk_tempered._utils.validation import check_count, check_fraction, check_positive
 
 _MOST_DOUBLINGS = 62
 

@@ -14,12 +14,12 @@ from scipy.optimize import brentq
 from scipy.special import ndtr, rel_entr
 from sklearn.utils.validation import check_is_fitted
 
-from sk_tempered._inputs import check_same_length
-from sk_tempered._labels import known_indices, read_labels
-from sk_tempered._lazy import refuse_dask
+from sk_tempered._table.inputs import check_same_length
+from sk_tempered._table.labels import known_indices, read_labels
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered._validation import check_count, check_fraction, check_positive
-from sk_tempered._wrappers import final_model
+from sk_tempered._utils.lazy import refuse_dask
+from sk_tempered._utils.validation import check_count, check_fraction, check_positive
+from sk_tempered._utils.wrappers import final_model
 from sk_tempered.glm import GibbsVBClassifier
 from sk_tempered.theory._complexity import complexity
 from sk_tempered.theory._leaks import count_priors, warn_if_centred, warn_if_clustered

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sk_tempered._typing import Array
-from sk_tempered._validation import check_positive
+from sk_tempered._utils.validation import check_positive
 from sk_tempered.theory._laws import Law
 
 

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import solve_triangular
 
-from sk_tempered._lazy import refuse_dask
 from sk_tempered._typing import Array
+from sk_tempered._utils.lazy import refuse_dask
 
 LARGEST_EXPONENT = 700.0
 _ROUNDING = 1e-6  # allowed in a sum of probabilities, which may come from float32

@@ -8,8 +8,8 @@ from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from sk_tempered._warnings import warn
-from sk_tempered._wrappers import path_to_alpha, unwrap
+from sk_tempered._utils.warnings import warn
+from sk_tempered._utils.wrappers import path_to_alpha, unwrap
 
 
 def warn_if_clustered(model: Any) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import validate_data
 
-from sk_tempered._inputs import check_numeric_columns
+from sk_tempered._table.inputs import check_numeric_columns
 from sk_tempered._typing import MatrixLike
 from sk_tempered.glm import TemperedVBLogisticRegression, TemperedVBLogisticRegressionCV
 

@@ -6,7 +6,7 @@ three variational families.
 
 import math
 
-from sk_tempered._validation import check_count, check_fraction, check_positive
+from sk_tempered._utils.validation import check_count, check_fraction, check_positive
 
 
 def lipschitz_rate(

@@ -8,16 +8,16 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 from sklearn.utils.validation import check_is_fitted
 
-from sk_tempered._lazy import refuse_dask
-from sk_tempered._threads import spans
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
-from sk_tempered._validation import (
+from sk_tempered._utils.lazy import refuse_dask
+from sk_tempered._utils.threads import spans
+from sk_tempered._utils.validation import (
     check_count,
     check_fraction,
     check_positive,
     make_generator,
 )
-from sk_tempered._wrappers import final_model
+from sk_tempered._utils.wrappers import final_model
 from sk_tempered.completion import VBMatrixCompletion
 from sk_tempered.glm import TemperedVBLinearRegression, TemperedVBPoissonRegressor
 from sk_tempered.theory._divergences import log_affinity

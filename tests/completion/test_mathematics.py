@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import norm
 
 from sk_tempered import VBMatrixCompletion, VBMatrixImputer
-from sk_tempered._threads import Workers
+from sk_tempered._utils.threads import Workers
 from sk_tempered.completion._data.cells import Cells
 from sk_tempered.completion._solver.half_sweep import half_sweep
 from sk_tempered.completion._solver.moments import FAMILIES

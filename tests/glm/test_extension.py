@@ -13,6 +13,9 @@ from sk_tempered.glm._data.coordinates import Coordinates
 from sk_tempered.glm._data.rows import LocalRows, Targets
 from sk_tempered.glm._elbo.evaluation import evaluate
 from sk_tempered.glm._elbo.objective import Objective, Point
+from sk_tempered.glm._engines.dense.newton import NaturalAscent
+from sk_tempered.glm._engines.dense.refine import refine
+from sk_tempered.glm._engines.dense.search import Start, make_solver, search
 from sk_tempered.glm._gaussian.families import FAMILIES
 from sk_tempered.glm._likelihoods.base import (
     Expectations,
@@ -23,9 +26,6 @@ from sk_tempered.glm._likelihoods.negative_binomial import NegativeBinomial
 from sk_tempered.glm._likelihoods.normal import Normal
 from sk_tempered.glm._priors.base import Prior, Scales
 from sk_tempered.glm._priors.scales import StudentScales
-from sk_tempered.glm._solvers.newton import NaturalAscent
-from sk_tempered.glm._solvers.refine import refine
-from sk_tempered.glm._solvers.search import Start, make_solver, search
 
 
 class Gamma(ScalarLikelihood):

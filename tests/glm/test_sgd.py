@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 
 from sk_tempered import TemperedVBLogisticRegression, lpd_scorer, stochastic_vb
-from sk_tempered.glm._solvers.sgd import project
+from sk_tempered.glm._engines.dense.sgd import project
 from tests.glm.problems import FAMILIES, MODELS, simulate
 
 

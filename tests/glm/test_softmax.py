@@ -6,8 +6,8 @@ from scipy.special import log_softmax, logsumexp, softmax
 
 from sk_tempered import TemperedVBLogisticRegression
 from sk_tempered.glm._data.per_row import written_out
+from sk_tempered.glm._engines.dense import rounds
 from sk_tempered.glm._likelihoods.softmax import Softmax
-from sk_tempered.glm._solvers import rounds
 from tests.glm import oracles
 from tests.glm.problems import random_predictors
 

@@ -6,7 +6,7 @@ from numpy.polynomial.hermite_e import hermegauss
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from sk_tempered import _columns
+from sk_tempered._table import medians
 from sk_tempered.glm._data import blocks, coordinates, rows
 from tests.glm import oracles
 from tests.glm.problems import MODELS
@@ -40,7 +40,7 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(coordinates, "_STREAMED_ENTRIES", 2**14)
     monkeypatch.setattr(blocks, "_SLAB_ENTRIES", 2**13)
     monkeypatch.setattr(rows, "CACHED_ENTRIES", 0)
-    monkeypatch.setattr(_columns, "_BLOCK_CELLS", 3 * N_ROWS)
+    monkeypatch.setattr(medians, "_BLOCK_CELLS", 3 * N_ROWS)
 
 
 @pytest.mark.parametrize("design", DESIGNS)

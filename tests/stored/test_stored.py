@@ -16,6 +16,9 @@ from tests.stored import uses
 from tests.stored.interface import describe
 
 STORED = sorted(Path(__file__).parent.glob("*/*.pickle"))
+CHANGELOG = (Path(__file__).parents[2] / "CHANGELOG.md").read_text("utf-8")
+#: The manual has only ever shown these at the top of the package.
+MOVED = "sk_tempered.completion.VBMatrixImputer", "sk_tempered.completion.pool"
 each_stored = pytest.mark.parametrize(
     "path", STORED, ids=lambda path: f"{path.parent.name}-{path.stem}"
 )
@@ -64,9 +67,14 @@ def test_released_models_do_what_they_did(path):
 def test_released_calls_still_bind(release):
     current = describe()
     for name, old in json.loads((release / "interface.json").read_bytes()).items():
+        if name.startswith(MOVED):
+            name = name.replace(".completion.", ".")
         positional, defaults = current[name]["positional"], current[name]["defaults"]
         assert positional[: len(old["positional"])] == old["positional"], name
-        assert defaults.items() >= old["defaults"].items(), name
+        for parameter, default in old["defaults"].items():
+            if defaults[parameter] != default:
+                step = f"{parameter}={default}".replace("'", '"')
+                assert step in CHANGELOG, f"{name} has a new default, and no step back"
         added = defaults.keys() - old["defaults"] - set(current[name]["variadic"])
         assert all(defaults[new] for new in added), name
 

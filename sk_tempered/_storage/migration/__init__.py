@@ -1,11 +1,15 @@
-"""Opens format 1, which releases 0.1.0 and 0.2.0 wrote.
+"""Opens older stored formats, one step at a time. Each folder reads one format."""
 
-Those pickles name private classes in modules that have since moved. Each such name now
-leads to a stand-in that only collects the fields. The family's file here turns those
-into today's stored form, so it depends on record tags and on no class.
-"""
+from typing import Any
 
-from sk_tempered._storage.migration import completion, glm, imputer, saem
-from sk_tempered._storage.migration.registry import install, upgrade
+from sk_tempered._storage.migration import format1, format2
+from sk_tempered._storage.migration.format1 import install
 
-__all__ = ["completion", "glm", "imputer", "install", "saem", "upgrade"]
+__all__ = ["install", "upgrade"]
+
+
+def upgrade(cls: type, state: dict[str, Any], written: int) -> dict[str, Any]:
+    """Return today's stored form of a ``cls``, from that of the format ``written``."""
+    for step in [format1, format2][written - 1 :]:
+        state = step.upgrade(cls, state)
+    return state

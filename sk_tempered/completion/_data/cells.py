@@ -10,8 +10,8 @@ from scipy import sparse
 from sk_tempered._kernels.jit import frozen
 from sk_tempered._kernels.sparse_sums import pattern_sums
 from sk_tempered._storage import record
-from sk_tempered._threads import spans
 from sk_tempered._typing import Array
+from sk_tempered._utils.threads import spans
 from sk_tempered.completion._data.pieces import PIECE, gathered
 
 

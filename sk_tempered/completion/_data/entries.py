@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 
 from sk_tempered._kernels.jit import frozen
-from sk_tempered._threads import spans
 from sk_tempered._typing import Array
-from sk_tempered._warnings import warn
+from sk_tempered._utils.threads import spans
+from sk_tempered._utils.warnings import warn
 from sk_tempered.completion._data.cells import Cells, run_starts
 from sk_tempered.completion._data.pieces import (
     PIECE,

@@ -8,14 +8,14 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from sk_tempered._ids import IdIndex, distinct, read_ids
-from sk_tempered._inputs import check_numeric_columns, with_nan
-from sk_tempered._lazy import refuse_dask
 from sk_tempered._storage import record
+from sk_tempered._table.ids import IdIndex, distinct, read_ids
+from sk_tempered._table.inputs import check_numeric_columns, with_nan
+from sk_tempered._table.units import column_units
 from sk_tempered._typing import Array
-from sk_tempered._units import column_units
-from sk_tempered._validation import check_memory
-from sk_tempered._warnings import warn
+from sk_tempered._utils.lazy import refuse_dask
+from sk_tempered._utils.validation import check_memory
+from sk_tempered._utils.warnings import warn
 
 _REACH = 10.0  # units from the centre, in a column that had no far cell
 _CODE = 30.0  # times the reach

@@ -7,16 +7,16 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.utils import check_array
 
-from sk_tempered._ids import read_ids
-from sk_tempered._inputs import (
+from sk_tempered._table.ids import read_ids
+from sk_tempered._table.inputs import (
     check_numeric_columns,
     check_same_length,
     check_sample_weight,
     read_numbers,
     with_nan,
 )
-from sk_tempered._lazy import refuse_dask
 from sk_tempered._typing import Array, MatrixLike
+from sk_tempered._utils.lazy import refuse_dask
 
 
 class Observations(NamedTuple):

@@ -9,8 +9,8 @@ import numpy as np
 
 from sk_tempered._kernels.jit import frozen
 from sk_tempered._kernels.sparse_sums import distribute
-from sk_tempered._threads import spans
 from sk_tempered._typing import Array
+from sk_tempered._utils.threads import spans
 
 PIECE = 2**17
 

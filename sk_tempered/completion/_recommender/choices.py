@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from sk_tempered._storage import record
-from sk_tempered._threads import Workers
 from sk_tempered._typing import Array
+from sk_tempered._utils.threads import Workers
 from sk_tempered.completion._data.cells import Cells
 from sk_tempered.completion._solver.spectral import Scaled, probe
 

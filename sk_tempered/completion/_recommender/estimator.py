@@ -12,13 +12,13 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sk_tempered._base import atomic
-from sk_tempered._ids import read_ids
-from sk_tempered._inputs import check_same_length, read_numbers
-from sk_tempered._lazy import refuse_dask
-from sk_tempered._pairing import paired
-from sk_tempered._threads import threads
+from sk_tempered._table.ids import read_ids
+from sk_tempered._table.inputs import check_same_length, read_numbers
+from sk_tempered._table.pairing import paired
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
-from sk_tempered._validation import (
+from sk_tempered._utils.lazy import refuse_dask
+from sk_tempered._utils.threads import threads
+from sk_tempered._utils.validation import (
     check_count,
     check_flag,
     check_fraction,

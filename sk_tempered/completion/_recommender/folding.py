@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from sk_tempered._ids import batches, distinct
 from sk_tempered._kernels.fold_in import Ids, solve_ids
 from sk_tempered._kernels.jit import frozen
-from sk_tempered._threads import Workers, spans
+from sk_tempered._table.ids import batches, distinct
 from sk_tempered._typing import Array
-from sk_tempered._warnings import warn_unconverged
+from sk_tempered._utils.threads import Workers, spans
+from sk_tempered._utils.warnings import warn_unconverged
 from sk_tempered.completion._data.cells import Cells
 from sk_tempered.completion._data.entries import Entries
 from sk_tempered.completion._data.features import Features

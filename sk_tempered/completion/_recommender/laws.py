@@ -11,13 +11,13 @@ import numpy as np
 from scipy import stats
 from scipy.special import log_ndtr, ndtr, stdtrit
 
-from sk_tempered._intervals import normal_interval, tail_levels
 from sk_tempered._kernels.fold_in import Noise
 from sk_tempered._kernels.jit import frozen
-from sk_tempered._labels import LOG_PROBABILITY_FLOOR
 from sk_tempered._storage import record
+from sk_tempered._table.labels import LOG_PROBABILITY_FLOOR
 from sk_tempered._typing import Array
-from sk_tempered._warnings import warn
+from sk_tempered._utils.intervals import normal_interval, tail_levels
+from sk_tempered._utils.warnings import warn
 from sk_tempered.completion._solver.student import MILD_DOF, NORMAL_DOF
 
 _NO_EDGES = frozen([])

@@ -6,9 +6,9 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from sk_tempered._threads import Workers
 from sk_tempered._typing import Array
-from sk_tempered._warnings import warn
+from sk_tempered._utils.threads import Workers
+from sk_tempered._utils.warnings import warn
 from sk_tempered.completion._data.entries import Entries
 from sk_tempered.completion._recommender import laws
 from sk_tempered.completion._recommender.laws import Law, standardise

@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from sk_tempered._storage import record
-from sk_tempered._threads import Workers
 from sk_tempered._typing import Array
+from sk_tempered._utils.threads import Workers
 from sk_tempered.completion._recommender.choices import Choices
 from sk_tempered.completion._recommender.laws import Forecast, Law, Ordinal
 from sk_tempered.completion._recommender.pattern import pattern_directions

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import chdtrc
 
 from sk_tempered._storage import record
-from sk_tempered._threads import Workers
 from sk_tempered._typing import Array
+from sk_tempered._utils.threads import Workers
 from sk_tempered.completion._data.cells import Cells
 from sk_tempered.completion._solver.spectral import truncated_svd
 

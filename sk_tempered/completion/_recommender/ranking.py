@@ -6,10 +6,10 @@ from typing import NamedTuple, TypeAlias, cast
 import numpy as np
 from scipy.special import ndtri
 
-from sk_tempered._threads import Workers, spans
 from sk_tempered._typing import Array, RandomStateLike
-from sk_tempered._validation import check_memory, make_generator
-from sk_tempered._warnings import warn
+from sk_tempered._utils.threads import Workers, spans
+from sk_tempered._utils.validation import check_memory, make_generator
+from sk_tempered._utils.warnings import warn
 from sk_tempered.completion._data.cells import Cells
 from sk_tempered.completion._recommender.choices import Choices
 from sk_tempered.completion._recommender.laws import Normal, Ordinal

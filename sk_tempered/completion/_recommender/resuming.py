@@ -6,8 +6,8 @@ from typing import cast
 
 import numpy as np
 
-from sk_tempered._ids import IdIndex
-from sk_tempered._threads import Workers
+from sk_tempered._table.ids import IdIndex
+from sk_tempered._utils.threads import Workers
 from sk_tempered.completion._recommender import laws
 from sk_tempered.completion._recommender.likelihoods import OrdinalSetup, Setup
 from sk_tempered.completion._recommender.model import Model

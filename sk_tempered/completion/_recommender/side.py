@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from sk_tempered._ids import IdIndex, distinct
 from sk_tempered._storage import record
+from sk_tempered._table.ids import IdIndex, distinct
 from sk_tempered._typing import Array
 from sk_tempered.completion._data.cells import Cells
 from sk_tempered.completion._data.features import FeatureEncoder

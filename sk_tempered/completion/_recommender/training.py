@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sk_tempered._ids import IdIndex, distinct
-from sk_tempered._threads import Workers
+from sk_tempered._table.ids import IdIndex, distinct
 from sk_tempered._typing import Array
+from sk_tempered._utils.threads import Workers
 from sk_tempered.completion._data.cells import Cells
 from sk_tempered.completion._data.entries import Entries
 from sk_tempered.completion._data.features import FeatureEncoder, Features

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sk_tempered._progress import iterations
-from sk_tempered._threads import Workers
 from sk_tempered._typing import Array
+from sk_tempered._utils.progress import iterations
+from sk_tempered._utils.threads import Workers
 from sk_tempered.completion._solver.half_sweep import Update, half_sweep
 from sk_tempered.completion._solver.moments import FACTORS, DiagonalMoments, Moments
 from sk_tempered.completion._solver.noise import Misfit, NoiseModel

@@ -9,8 +9,8 @@ import numpy as np
 
 from sk_tempered._kernels.gaussian_blocks import Problems, Solutions, solve_blocks
 from sk_tempered._kernels.jit import frozen
-from sk_tempered._threads import Workers
 from sk_tempered._typing import Array
+from sk_tempered._utils.threads import Workers
 from sk_tempered.completion._data.cells import Cells
 from sk_tempered.completion._solver.moments import FullMoments, Moments
 from sk_tempered.completion._solver.prior import Prior

@@ -15,9 +15,9 @@ import numpy as np
 from sk_tempered._kernels.jit import frozen
 from sk_tempered._kernels.sparse_sums import paired_dots
 from sk_tempered._storage import record
-from sk_tempered._threads import Workers, spans
 from sk_tempered._typing import Array
-from sk_tempered._validation import check_memory
+from sk_tempered._utils.threads import Workers, spans
+from sk_tempered._utils.validation import check_memory
 from sk_tempered.completion._solver.products import Tiles, tiles_of
 
 #: The slots that hold the factors.

@@ -10,8 +10,8 @@ from scipy.stats import norm
 
 from sk_tempered._kernels.jit import frozen
 from sk_tempered._kernels.probit import edge_derivatives, probit_sites
-from sk_tempered._threads import Workers, spans
 from sk_tempered._typing import Array
+from sk_tempered._utils.threads import Workers, spans
 from sk_tempered.completion._data.cells import Cells
 from sk_tempered.completion._data.entries import Entries
 from sk_tempered.completion._solver.moments import Moments, cell_moments

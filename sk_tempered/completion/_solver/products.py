@@ -20,8 +20,8 @@ from sk_tempered._kernels.sparse_sums import (
     copy_strip,
     cut_panel,
 )
-from sk_tempered._threads import Workers, spans
 from sk_tempered._typing import Array
+from sk_tempered._utils.threads import Workers, spans
 from sk_tempered.completion._data.cells import Cells
 
 #: ``tiles(rows, first, tile)`` fills the tile with the strip from column ``first`` of

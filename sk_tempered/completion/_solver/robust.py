@@ -12,8 +12,8 @@ import numpy as np
 
 from sk_tempered._kernels.jit import frozen
 from sk_tempered._kernels.sparse_sums import scaled_squares
-from sk_tempered._threads import Workers
 from sk_tempered._typing import Array
+from sk_tempered._utils.threads import Workers
 from sk_tempered.completion._data.cells import Cells
 from sk_tempered.completion._solver import student
 from sk_tempered.completion._solver.moments import Moments, cells_at

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sk_tempered._threads import Workers
 from sk_tempered._typing import Array
+from sk_tempered._utils.threads import Workers
 from sk_tempered.completion._data.cells import Cells
 from sk_tempered.completion._data.pieces import elementwise
 from sk_tempered.completion._solver.products import product

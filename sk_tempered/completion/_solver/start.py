@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sk_tempered._threads import Workers
 from sk_tempered._typing import Array
+from sk_tempered._utils.threads import Workers
 from sk_tempered.completion._solver.moments import FACTORS, cells_at
 from sk_tempered.completion._solver.noise import NOISE_FLOOR
 from sk_tempered.completion._solver.problem import Problem

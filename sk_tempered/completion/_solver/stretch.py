@@ -7,8 +7,8 @@ beyond a *limit* has its prior's standard deviations *stretched* by the excess.
 
 import numpy as np
 
-from sk_tempered._threads import spans
 from sk_tempered._typing import Array
+from sk_tempered._utils.threads import spans
 from sk_tempered.completion._data.cells import Cells
 from sk_tempered.completion._data.pieces import PIECE
 

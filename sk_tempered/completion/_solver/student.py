@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import betaln
 
-from sk_tempered._threads import spans
 from sk_tempered._typing import Array
+from sk_tempered._utils.threads import spans
 from sk_tempered.completion._data.pieces import PIECE
 
 NORMAL_DOF = 1e12

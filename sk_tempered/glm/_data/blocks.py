@@ -17,8 +17,8 @@ from sk_tempered._kernels import csr
 from sk_tempered._kernels.jit import frozen
 from sk_tempered._kernels.row_products import multiply_rows
 from sk_tempered._storage import record
-from sk_tempered._threads import spans
 from sk_tempered._typing import Array
+from sk_tempered._utils.threads import spans
 from sk_tempered.glm._data.packed import pack, unfold, upper_pairs
 
 _BAND = 32

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from sk_tempered._storage import record
-from sk_tempered._threads import spans
 from sk_tempered._typing import Array
+from sk_tempered._utils.threads import spans
 from sk_tempered.glm._data.blocks import Block, DenseBlock, SparseBlock
 from sk_tempered.glm._data.streamed import StreamedBlock
 

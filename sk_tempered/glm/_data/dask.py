@@ -12,9 +12,9 @@ import numpy as np
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from sk_tempered._inputs import check_numeric_columns, with_nan
+from sk_tempered._table.inputs import check_numeric_columns, with_nan
+from sk_tempered._table.units import Units, chunked_column_units
 from sk_tempered._typing import Array
-from sk_tempered._units import Units, chunked_column_units
 from sk_tempered.glm._data.blocks import Block, canonical
 from sk_tempered.glm._data.columns import Moments
 from sk_tempered.glm._data.coordinates import Coordinates

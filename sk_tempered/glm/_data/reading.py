@@ -9,14 +9,14 @@ from scipy import sparse
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from sk_tempered._frames import column_names
-from sk_tempered._ids import read_ids
-from sk_tempered._inputs import check_numeric_columns, check_same_length, with_nan
-from sk_tempered._lazy import gather, is_dask
-from sk_tempered._pairing import settled
-from sk_tempered._threads import Workers
+from sk_tempered._table.frames import column_names
+from sk_tempered._table.ids import read_ids
+from sk_tempered._table.inputs import check_numeric_columns, check_same_length, with_nan
+from sk_tempered._table.pairing import settled
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered._warnings import warn
+from sk_tempered._utils.lazy import gather, is_dask
+from sk_tempered._utils.threads import Workers
+from sk_tempered._utils.warnings import warn
 from sk_tempered.glm._data.blocks import canonical
 from sk_tempered.glm._data.coordinates import Coordinates
 from sk_tempered.glm._data.rows import LocalRows, Rows, Targets

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 from scipy import sparse
 
-from sk_tempered._threads import Workers, spans
+from sk_tempered._table.units import Units, column_units
 from sk_tempered._typing import Array
-from sk_tempered._units import Units, column_units
+from sk_tempered._utils.threads import Workers, spans
 from sk_tempered.glm._data.blocks import Block
 from sk_tempered.glm._data.columns import Moments
 from sk_tempered.glm._data.coordinates import Coordinates, take_rows

@@ -6,22 +6,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import is_regressor
 
-from sk_tempered._lazy import is_dask
-from sk_tempered._threads import threads
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
-from sk_tempered._validation import (
+from sk_tempered._utils.lazy import is_dask
+from sk_tempered._utils.threads import threads
+from sk_tempered._utils.validation import (
     check_count,
     check_flag,
     check_option,
     check_positive,
 )
-from sk_tempered._warnings import warn, warn_unconverged
+from sk_tempered._utils.warnings import warn, warn_unconverged
 from sk_tempered.glm._data.reading import (
     read_clusters,
     training_rows,
     warn_if_also_labels,
 )
 from sk_tempered.glm._data.rows import Targets
+from sk_tempered.glm._engines.dense.minibatch import SGDSettings
+from sk_tempered.glm._engines.dense.newton import Solution
+from sk_tempered.glm._engines.dense.sgd import StepRule
 from sk_tempered.glm._estimators.model import Design, GaussianModel
 from sk_tempered.glm._fit import Fit, fit_glm
 from sk_tempered.glm._gaussian.families import FAMILIES
@@ -33,9 +36,6 @@ from sk_tempered.glm._priors.choice import (
     read_prior_scale,
 )
 from sk_tempered.glm._setup import Settings
-from sk_tempered.glm._solvers.minibatch import SGDSettings
-from sk_tempered.glm._solvers.newton import Solution
-from sk_tempered.glm._solvers.sgd import StepRule
 
 
 class GaussianVB(GaussianModel):

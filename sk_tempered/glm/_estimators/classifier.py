@@ -4,8 +4,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from sk_tempered._inputs import check_sample_weight
-from sk_tempered._labels import encode_classes, read_labels
+from sk_tempered._table.inputs import check_sample_weight
+from sk_tempered._table.labels import encode_classes, read_labels
 from sk_tempered._typing import Array, RandomStateLike
 from sk_tempered.glm._data.rows import Targets
 from sk_tempered.glm._estimators.base import GaussianVB

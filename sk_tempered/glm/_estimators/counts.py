@@ -13,12 +13,12 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sk_tempered._base import atomic
-from sk_tempered._inputs import check_per_row, check_sample_weight, read_numbers
-from sk_tempered._intervals import tail_levels
-from sk_tempered._lazy import gather
-from sk_tempered._pairing import paired
+from sk_tempered._table.inputs import check_per_row, check_sample_weight, read_numbers
+from sk_tempered._table.pairing import paired
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
-from sk_tempered._warnings import warn
+from sk_tempered._utils.intervals import tail_levels
+from sk_tempered._utils.lazy import gather
+from sk_tempered._utils.warnings import warn
 from sk_tempered.glm._data.reading import (
     column_position,
     count_rows,
@@ -26,10 +26,10 @@ from sk_tempered.glm._data.reading import (
     warn_if_also_labels,
 )
 from sk_tempered.glm._data.rows import Targets
+from sk_tempered.glm._engines.sparse.groupings import GroupingsLike
 from sk_tempered.glm._estimators.mixed import MixedVB
 from sk_tempered.glm._estimators.model import Design
 from sk_tempered.glm._likelihoods.counts import CountLikelihood
-from sk_tempered.glm._mixed.groupings import GroupingsLike
 from sk_tempered.glm._priors.choice import PriorScale
 
 #: At this variance of a log-rate, the mean count is over twenty times the median.

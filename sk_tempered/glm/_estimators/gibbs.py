@@ -8,10 +8,10 @@ from sklearn.utils import Tags
 
 from sk_tempered._base import atomic
 from sk_tempered._classifier import GatheringClassifierMixin
-from sk_tempered._labels import check_binary
-from sk_tempered._pairing import paired
+from sk_tempered._table.labels import check_binary
+from sk_tempered._table.pairing import paired
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered._validation import check_positive
+from sk_tempered._utils.validation import check_positive
 from sk_tempered.glm._estimators.classifier import GaussianVBClassifier
 from sk_tempered.glm._gaussian.posterior import means_and_stds
 from sk_tempered.glm._likelihoods.hinge import Hinge

@@ -6,7 +6,7 @@ import numpy as np
 
 from sk_tempered._storage import record
 from sk_tempered._typing import Array
-from sk_tempered._warnings import warn
+from sk_tempered._utils.warnings import warn
 
 _LOG_CHANCE = np.log(1e-9)
 

@@ -9,16 +9,16 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from sk_tempered._base import atomic
-from sk_tempered._inputs import check_sample_weight, read_numbers
-from sk_tempered._intervals import normal_interval
-from sk_tempered._lazy import gather
-from sk_tempered._pairing import paired
+from sk_tempered._table.inputs import check_sample_weight, read_numbers
+from sk_tempered._table.pairing import paired
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
-from sk_tempered._validation import check_positive
+from sk_tempered._utils.intervals import normal_interval
+from sk_tempered._utils.lazy import gather
+from sk_tempered._utils.validation import check_positive
 from sk_tempered.glm._data.rows import Targets
+from sk_tempered.glm._engines.sparse.groupings import GroupingsLike
 from sk_tempered.glm._estimators.mixed import MixedVB
 from sk_tempered.glm._likelihoods.normal import Normal
-from sk_tempered.glm._mixed.groupings import GroupingsLike
 from sk_tempered.glm._priors.choice import PriorScale
 
 

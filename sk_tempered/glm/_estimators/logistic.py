@@ -9,17 +9,17 @@ from scipy.special import expit
 
 from sk_tempered._base import atomic
 from sk_tempered._classifier import PredictiveClassifierMixin
-from sk_tempered._intervals import normal_interval, tail_levels
-from sk_tempered._labels import read_labels
-from sk_tempered._pairing import paired
+from sk_tempered._table.labels import read_labels
+from sk_tempered._table.pairing import paired
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
+from sk_tempered._utils.intervals import normal_interval, tail_levels
+from sk_tempered.glm._engines.sparse.groupings import GroupingsLike
 from sk_tempered.glm._estimators.classifier import GaussianVBClassifier
 from sk_tempered.glm._estimators.label_runs import LabelRuns
 from sk_tempered.glm._estimators.mixed import MixedVB
 from sk_tempered.glm._estimators.model import GaussianModel
 from sk_tempered.glm._likelihoods.logistic import Logistic
 from sk_tempered.glm._likelihoods.softmax import INTERVAL_POINTS, Softmax
-from sk_tempered.glm._mixed.groupings import GroupingsLike
 from sk_tempered.glm._priors.choice import PriorScale
 
 

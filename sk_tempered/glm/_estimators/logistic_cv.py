@@ -17,13 +17,13 @@ from sklearn.utils.metadata_routing import (
 from sklearn.utils.parallel import Parallel, delayed
 
 from sk_tempered._base import atomic
-from sk_tempered._inputs import check_sample_weight
-from sk_tempered._labels import encode_classes, read_labels
-from sk_tempered._lazy import refuse_dask
-from sk_tempered._pairing import paired
-from sk_tempered._progress import iterations
+from sk_tempered._table.inputs import check_sample_weight
+from sk_tempered._table.labels import encode_classes, read_labels
+from sk_tempered._table.pairing import paired
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered._validation import check_positive
+from sk_tempered._utils.lazy import refuse_dask
+from sk_tempered._utils.progress import iterations
+from sk_tempered._utils.validation import check_positive
 from sk_tempered.glm._data.reading import (
     column_position,
     read_matrix,

@@ -10,22 +10,19 @@ from sklearn.base import is_classifier
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sk_tempered._lazy import refuse_dask
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
-from sk_tempered._validation import check_count, check_memory, make_generator
-from sk_tempered._warnings import warn_unconverged
+from sk_tempered._utils.lazy import refuse_dask
+from sk_tempered._utils.validation import check_count, check_memory, make_generator
+from sk_tempered._utils.warnings import warn_unconverged
 from sk_tempered.glm._data.reading import (
     column_position,
     warn_if_also_labels,
     with_rows,
 )
 from sk_tempered.glm._data.rows import Targets
-from sk_tempered.glm._estimators.base import GaussianVB
-from sk_tempered.glm._estimators.model import Design
-from sk_tempered.glm._likelihoods.base import Likelihood, ScalarLikelihood
-from sk_tempered.glm._mixed.effects import RandomEffects
-from sk_tempered.glm._mixed.fit import fit_mixed
-from sk_tempered.glm._mixed.groupings import (
+from sk_tempered.glm._engines.sparse.effects import RandomEffects
+from sk_tempered.glm._engines.sparse.fit import fit_mixed
+from sk_tempered.glm._engines.sparse.groupings import (
     Grouping,
     GroupingsLike,
     Request,
@@ -33,10 +30,13 @@ from sk_tempered.glm._mixed.groupings import (
     check_weights,
     read_requests,
 )
-from sk_tempered.glm._mixed.mode import Mode
-from sk_tempered.glm._mixed.posterior import MixedPosterior
-from sk_tempered.glm._mixed.slopes import notes_on_slopes
-from sk_tempered.glm._mixed.table import as_table, split_ids
+from sk_tempered.glm._engines.sparse.mode import Mode
+from sk_tempered.glm._engines.sparse.posterior import MixedPosterior
+from sk_tempered.glm._engines.sparse.slopes import notes_on_slopes
+from sk_tempered.glm._engines.sparse.table import as_table, split_ids
+from sk_tempered.glm._estimators.base import GaussianVB
+from sk_tempered.glm._estimators.model import Design
+from sk_tempered.glm._likelihoods.base import Likelihood, ScalarLikelihood
 from sk_tempered.glm._setup import Settings
 from sk_tempered.posterior import Summary
 

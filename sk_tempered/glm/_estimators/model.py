@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sk_tempered._base import TemperedEstimator
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered._validation import check_flag
+from sk_tempered._utils.validation import check_flag
 from sk_tempered.glm._data.reading import read_matrix
 from sk_tempered.glm._estimators.summary import Table, class_effects
 from sk_tempered.glm._fit import Fit

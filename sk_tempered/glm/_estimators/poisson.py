@@ -2,7 +2,7 @@
 
 from sklearn.utils.validation import check_is_fitted
 
-from sk_tempered._warnings import warn
+from sk_tempered._utils.warnings import warn
 from sk_tempered.glm._estimators.counts import CountRegressor
 from sk_tempered.glm._likelihoods.poisson import Poisson
 

@@ -7,18 +7,16 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
 from sk_tempered._typing import Array, RandomStateLike
-from sk_tempered._validation import (
+from sk_tempered._utils.validation import (
     check_count,
     check_option,
     check_positive,
     make_generator,
 )
-from sk_tempered._warnings import warn_unconverged
+from sk_tempered._utils.warnings import warn_unconverged
 from sk_tempered.glm._data.coordinates import Coordinates
-from sk_tempered.glm._gaussian.families import FAMILIES
-from sk_tempered.glm._gaussian.posterior import GaussianPosterior
-from sk_tempered.glm._solvers.laplace import laplace
-from sk_tempered.glm._solvers.sgd import (
+from sk_tempered.glm._engines.dense.laplace import laplace
+from sk_tempered.glm._engines.dense.sgd import (
     DEFAULT_STEPS,
     STATIONARY,
     AveragedSGD,
@@ -27,6 +25,8 @@ from sk_tempered.glm._solvers.sgd import (
     StepRule,
     stationarity,
 )
+from sk_tempered.glm._gaussian.families import FAMILIES
+from sk_tempered.glm._gaussian.posterior import GaussianPosterior
 
 
 def stochastic_vb(

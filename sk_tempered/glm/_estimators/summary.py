@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-from sk_tempered._intervals import tail_levels
 from sk_tempered._typing import Array
-from sk_tempered.glm._diagnostics.sandwich import MAX_DENSE_SIZE
+from sk_tempered._utils.intervals import tail_levels
 from sk_tempered.glm._fit import Fit
 from sk_tempered.glm._gaussian.covariance import DiagonalCovariance
 from sk_tempered.glm._gaussian.families import FAMILIES
 from sk_tempered.glm._gaussian.posterior import GaussianPosterior
+from sk_tempered.glm._inference.sandwich import MAX_DENSE_SIZE
 from sk_tempered.posterior import Summary
 
 _DOUBTFUL_RATIO = 1.5  # of a sandwich sd to the posterior's

@@ -11,10 +11,10 @@ from scipy.special import ndtr
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
-from sk_tempered._intervals import normal_interval
 from sk_tempered._storage import Stored
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
-from sk_tempered._validation import check_count, make_generator
+from sk_tempered._utils.intervals import normal_interval
+from sk_tempered._utils.validation import check_count, make_generator
 from sk_tempered.glm._data.coordinates import Coordinates
 from sk_tempered.glm._data.per_row import diagonals, written_out
 from sk_tempered.glm._data.reading import read_matrix

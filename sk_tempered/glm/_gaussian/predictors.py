@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from sk_tempered._inputs import check_no_overflow
-from sk_tempered._lazy import is_dask
+from sk_tempered._table.inputs import check_no_overflow
 from sk_tempered._typing import Array
+from sk_tempered._utils.lazy import is_dask
 from sk_tempered.glm._data.coordinates import Coordinates, take_rows
 from sk_tempered.glm._data.reading import with_rows
 from sk_tempered.glm._gaussian.covariance import Covariance

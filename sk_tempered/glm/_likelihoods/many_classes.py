@@ -15,8 +15,8 @@ from scipy.special import log_softmax, logsumexp, softmax
 
 from sk_tempered._kernels.independent_softmax import independent_softmax
 from sk_tempered._kernels.jit import frozen
-from sk_tempered._threads import spans
 from sk_tempered._typing import Array
+from sk_tempered._utils.threads import spans
 from sk_tempered.glm._data.per_row import written_out
 
 _ENTRIES = 2**16  # of a temporary that stays in the cache

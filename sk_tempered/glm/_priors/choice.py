@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sk_tempered._typing import Array
-from sk_tempered._validation import check_positive
+from sk_tempered._utils.validation import check_positive
 from sk_tempered.glm._data.reading import column_position
 
 PriorScale: TypeAlias = float | str | ArrayLike | Mapping[Any, float | str]

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from sk_tempered._progress import iterations
 from sk_tempered._typing import RandomStateLike
-from sk_tempered._validation import (
+from sk_tempered._utils.progress import iterations
+from sk_tempered._utils.validation import (
     check_count,
     check_positive,
     make_generator,
 )
-from sk_tempered._warnings import warn_unconverged
+from sk_tempered._utils.warnings import warn_unconverged
 from sk_tempered.saem._engine.model import LatentModel
 from sk_tempered.saem._engine.named import Layout
 from sk_tempered.saem._engine.result import Recorder, SAEMResult

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sk_tempered._typing import Array, RandomStateLike
-from sk_tempered._validation import check_positive, make_generator
+from sk_tempered._utils.validation import check_positive, make_generator
 from sk_tempered.saem._engine.model import LatentModel
 from sk_tempered.saem._engine.named import Named
 from sk_tempered.saem._engine.numpy_chain import evaluate

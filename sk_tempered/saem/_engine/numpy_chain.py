@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sk_tempered._typing import Array
-from sk_tempered._validation import check_memory
+from sk_tempered._utils.validation import check_memory
 from sk_tempered.saem._engine.chain import OutsideDomainError, Sweep
 from sk_tempered.saem._engine.named import Layout, Named
 from sk_tempered.saem._mcmc.kernels import divergence_error

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from sk_tempered._typing import RandomStateLike
-from sk_tempered._validation import make_generator
+from sk_tempered._utils.validation import make_generator
 from sk_tempered.saem._engine.collapse import find_collapse
 from sk_tempered.saem._engine.model import LatentModel
 from sk_tempered.saem._engine.numpy_chain import NumpyChain

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from sk_tempered._validation import check_count, check_positive
+from sk_tempered._utils.validation import check_count, check_positive
 
 #: A constant, or a function of the iteration, which counts from 1.
 Schedule: TypeAlias = float | Callable[[int], float]

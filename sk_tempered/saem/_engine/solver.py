@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sk_tempered._progress import iterations
 from sk_tempered._typing import Array
-from sk_tempered._validation import check_count, check_option, check_positive
+from sk_tempered._utils.progress import iterations
+from sk_tempered._utils.validation import check_count, check_option, check_positive
 from sk_tempered.saem._engine.chain import Chain, OutsideDomainError, Sweep
 from sk_tempered.saem._engine.convergence import (
     MIN_ITERATIONS,

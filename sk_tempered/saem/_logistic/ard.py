@@ -5,9 +5,9 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 
 from sk_tempered._base import atomic
-from sk_tempered._pairing import paired
+from sk_tempered._table.pairing import paired
 from sk_tempered._typing import MatrixLike, RandomStateLike
-from sk_tempered._validation import check_positive, make_generator
+from sk_tempered._utils.validation import check_positive, make_generator
 from sk_tempered.saem._engine.saem import run_saem
 from sk_tempered.saem._engine.schedule import Schedule
 from sk_tempered.saem._logistic.base import SampledLogisticRegression

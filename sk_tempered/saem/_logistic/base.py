@@ -10,18 +10,18 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sk_tempered._base import TemperedEstimator
 from sk_tempered._classifier import PredictiveClassifierMixin
-from sk_tempered._inputs import (
+from sk_tempered._kernels.langevin import log_mean_sigmoid
+from sk_tempered._table.inputs import (
     check_no_overflow,
     check_numeric_columns,
     check_same_length,
     with_nan,
 )
-from sk_tempered._kernels.langevin import log_mean_sigmoid
-from sk_tempered._labels import check_binary, encode_classes, read_labels
-from sk_tempered._lazy import refuse_dask
-from sk_tempered._threads import spans
+from sk_tempered._table.labels import check_binary, encode_classes, read_labels
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered._validation import (
+from sk_tempered._utils.lazy import refuse_dask
+from sk_tempered._utils.threads import spans
+from sk_tempered._utils.validation import (
     check_count,
     check_flag,
     check_memory,
@@ -29,7 +29,7 @@ from sk_tempered._validation import (
     check_option,
     check_positive,
 )
-from sk_tempered._warnings import warn
+from sk_tempered._utils.warnings import warn
 from sk_tempered.posterior import Summary, parameter_names, summarize
 from sk_tempered.saem._logistic.design import Design
 from sk_tempered.saem._logistic.far_cells import overruled_features

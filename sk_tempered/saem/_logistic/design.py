@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from sk_tempered._kernels.logistic_score import score
-from sk_tempered._threads import spans
+from sk_tempered._table.units import column_units
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered._units import column_units
+from sk_tempered._utils.threads import spans
 from sk_tempered.saem._logistic.storage import BLOCK_ENTRIES, lay_out
 
 _MAX_LEVERAGE = 4.0

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sk_tempered._base import atomic
-from sk_tempered._pairing import paired
+from sk_tempered._table.pairing import paired
 from sk_tempered._typing import MatrixLike, RandomStateLike
-from sk_tempered._validation import check_positive, make_generator
+from sk_tempered._utils.validation import check_positive, make_generator
 from sk_tempered.saem._logistic.base import SampledLogisticRegression
 from sk_tempered.saem._logistic.design import precision_of
 from sk_tempered.saem._logistic.sampling import sample_posterior

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sk_tempered._kernels.langevin import Path
-from sk_tempered._progress import iterations
-from sk_tempered._threads import Workers, threads
 from sk_tempered._typing import Array
-from sk_tempered._warnings import warn_unconverged
+from sk_tempered._utils.progress import iterations
+from sk_tempered._utils.threads import Workers, threads
+from sk_tempered._utils.warnings import warn_unconverged
 from sk_tempered.saem._logistic.chain import LogisticChain
 from sk_tempered.saem._logistic.density import draw_near, find_mode, log_prior_constant
 from sk_tempered.saem._logistic.design import Design

@@ -13,8 +13,8 @@ from scipy import sparse
 from sk_tempered._kernels.jit import frozen
 from sk_tempered._kernels.logistic_score import TiledData
 from sk_tempered._kernels.tiles import COLUMN_BYTES
-from sk_tempered._threads import spans
 from sk_tempered._typing import Array, MatrixLike
+from sk_tempered._utils.threads import spans
 
 #: Blocks of this many entries bound temporary memory and the wait for Ctrl-C.
 BLOCK_ENTRIES = 2**19

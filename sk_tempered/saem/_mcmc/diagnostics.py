@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import fft
 
-from sk_tempered._threads import spans
 from sk_tempered._typing import Array
+from sk_tempered._utils.threads import spans
 
 
 def split_r_hat(draws: ArrayLike) -> Array:

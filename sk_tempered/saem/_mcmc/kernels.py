@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sk_tempered._warnings import warn_unconverged
+from sk_tempered._utils.warnings import warn_unconverged
 
 KERNELS = ("ula", "mala")
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sk_tempered._intervals import tail_levels
 from sk_tempered._typing import Array, RandomStateLike
-from sk_tempered._validation import check_count, make_generator
+from sk_tempered._utils.intervals import tail_levels
+from sk_tempered._utils.validation import check_count, make_generator
 from sk_tempered.posterior import Posterior
 from sk_tempered.saem._mcmc.diagnostics import effective_sample_size, split_r_hat
 

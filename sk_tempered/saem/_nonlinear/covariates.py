@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from sk_tempered._frames import column, find_column, numeric_column
+from sk_tempered._table.frames import column, find_column, numeric_column
+from sk_tempered._table.units import column_units
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered._units import column_units
 
 #: A cell is far if it lies this many of its column's robust units from the centre.
 FAR = 10.0

@@ -6,10 +6,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from sk_tempered._frames import column, column_names, take_rows
-from sk_tempered._inputs import is_missing, with_nan
-from sk_tempered._threads import spans
+from sk_tempered._table.frames import column, column_names, take_rows
+from sk_tempered._table.inputs import is_missing, with_nan
 from sk_tempered._typing import Array, MatrixLike
+from sk_tempered._utils.threads import spans
 from sk_tempered.saem._nonlinear.structure import Structure
 from sk_tempered.saem._nonlinear.subjects import Subjects
 

@@ -5,9 +5,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import chdtri, stdtr, stdtrit
 
-from sk_tempered._intervals import tail_levels
 from sk_tempered._storage import record
 from sk_tempered._typing import Array
+from sk_tempered._utils.intervals import tail_levels
 from sk_tempered.saem._nonlinear.information import Information
 from sk_tempered.saem._nonlinear.scores import Scores
 from sk_tempered.saem._nonlinear.scoring import FLOOR

@@ -9,19 +9,19 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sk_tempered._base import TemperedEstimator, atomic
-from sk_tempered._frames import read_table
-from sk_tempered._inputs import check_no_overflow, check_same_length, read_numbers
-from sk_tempered._intervals import tail_levels
-from sk_tempered._lazy import refuse_dask
-from sk_tempered._pairing import paired
+from sk_tempered._table.frames import read_table
+from sk_tempered._table.inputs import check_no_overflow, check_same_length, read_numbers
+from sk_tempered._table.pairing import paired
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
-from sk_tempered._validation import (
+from sk_tempered._utils.intervals import tail_levels
+from sk_tempered._utils.lazy import refuse_dask
+from sk_tempered._utils.validation import (
     check_count,
     check_memory,
     check_positive,
     make_generator,
 )
-from sk_tempered._warnings import warn, warn_unconverged
+from sk_tempered._utils.warnings import warn, warn_unconverged
 from sk_tempered.posterior import Summary
 from sk_tempered.saem._engine.schedule import Schedule, step_at
 from sk_tempered.saem._engine.solver import Settings

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered._validation import check_memory
+from sk_tempered._utils.validation import check_memory
 from sk_tempered.saem._engine.result import SAEMResult
 from sk_tempered.saem._engine.schedule import PowerDecay
 from sk_tempered.saem._engine.solver import Settings, solve

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import qmc
 
-from sk_tempered._threads import spans
 from sk_tempered._typing import Array
+from sk_tempered._utils.threads import spans
 from sk_tempered.saem._nonlinear.information import transposed
 from sk_tempered.saem._nonlinear.problem import Problem
 from sk_tempered.saem._nonlinear.structure import Population

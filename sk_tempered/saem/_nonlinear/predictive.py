@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.stats import qmc
 
-from sk_tempered._frames import take_rows
-from sk_tempered._ids import IdIndex, warn_of_other_type
 from sk_tempered._storage import record
-from sk_tempered._threads import spans
+from sk_tempered._table.frames import take_rows
+from sk_tempered._table.ids import IdIndex, warn_of_other_type
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered._validation import check_memory
+from sk_tempered._utils.threads import spans
+from sk_tempered._utils.validation import check_memory
 from sk_tempered.saem._nonlinear.curve import Curve, is_finite
 from sk_tempered.saem._nonlinear.fit import Fit
 from sk_tempered.saem._nonlinear.importance import heavy_tailed

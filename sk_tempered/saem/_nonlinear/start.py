@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from sk_tempered._frames import column, column_names
+from sk_tempered._table.frames import column, column_names
 from sk_tempered._typing import Array
 from sk_tempered.saem._nonlinear.covariates import check_magnitude
 from sk_tempered.saem._nonlinear.curve import Curve

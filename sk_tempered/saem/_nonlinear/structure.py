@@ -15,10 +15,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from sk_tempered._frames import find_column, numeric_column
 from sk_tempered._storage import record
+from sk_tempered._table.frames import find_column, numeric_column
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered._validation import check_flag, check_option, is_number
+from sk_tempered._utils.validation import check_flag, check_option, is_number
 from sk_tempered.saem._nonlinear.covariates import measure, orthonormal_axes
 
 NOISE_TERMS = {

@@ -11,9 +11,9 @@ from scipy import optimize, stats
 from scipy.linalg import block_diag
 from scipy.special import expit, logsumexp
 
+from sk_tempered.glm._engines.sparse import ordering
+from sk_tempered.glm._engines.sparse.components import Component
 from sk_tempered.glm._estimators import mixed
-from sk_tempered.glm._mixed import ordering
-from sk_tempered.glm._mixed.components import Component
 from tests.glm.mixed.problems import ESTIMATORS, fit, simulate
 
 NODES, NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(40)

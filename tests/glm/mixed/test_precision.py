@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from sk_tempered.glm._data.coordinates import Coordinates
-from sk_tempered.glm._mixed import ordering
-from sk_tempered.glm._mixed.design import Design, Term
+from sk_tempered.glm._engines.sparse import ordering
+from sk_tempered.glm._engines.sparse.design import Design, Term
 
 ROWS = np.arange(600)
 

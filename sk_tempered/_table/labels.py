@@ -1,0 +1,123 @@
+"""Class labels: coding, weighting, and looking up their log-probabilities."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import assert_all_finite, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+
+from sk_tempered._table.inputs import check_same_length, check_sample_weight, with_gaps
+from sk_tempered._typing import Array
+from sk_tempered._utils.lazy import gather
+from sk_tempered._utils.validation import check_option, check_positive
+from sk_tempered._utils.warnings import warn
+
+#: The score of a label that a model gives no probability: log(2**-52), about -36.04.
+LOG_PROBABILITY_FLOOR = math.log(np.finfo(np.float64).eps)
+
+
+def read_labels(y: Any) -> Array:
+    """Return labels as a 1-D array of their natural NumPy type, none missing."""
+    if y is None:
+        raise ValueError(
+            "A classifier requires y to be passed, but the target y is None."
+        )
+    y = with_gaps(gather(y))
+    if hasattr(y, "isna"):
+        if np.any(np.asarray(y.isna())):
+            raise ValueError("y contains a missing label (NaN or NA).")
+        y = y.to_numpy()  # scikit-learn would turn nullable types into floats
+    labels = column_or_1d(y, warn=True)
+    if labels.dtype == object:
+        if any(label is None or label != label for label in labels):
+            raise ValueError("y contains a missing label (NaN or None).")
+        if not any(isinstance(label, str) for label in labels):
+            labels = np.array(labels.tolist())
+    assert_all_finite(labels, input_name="y")
+    return labels
+
+
+def encode_classes(
+    labels: Array,
+    sample_weight: ArrayLike | None,
+    class_weight: Any,
+    classes: Array | None = None,
+) -> tuple[Array, Array, Array]:
+    """Return the classes, each row's index among them, and each row's total weight.
+
+    With ``classes`` given, as in ``partial_fit``, the rows need not hold them all.
+    """
+    check_classification_targets(labels)
+    weights = check_sample_weight(sample_weight, len(labels))
+    declared = classes is not None
+    if classes is None:
+        classes, codes = np.unique(labels, return_inverse=True)
+    else:
+        codes = known_indices(classes := np.unique(classes), labels)
+    totals = np.bincount(codes, weights, minlength=len(classes))
+    factors = _class_factors(class_weight, classes, totals)
+    present = classes if declared else classes[totals * factors > 0]
+    if len(present) < 2:
+        raise ValueError(
+            "A classifier needs at least two classes of positive weight, but y has "
+            f"only one class or none: {present.tolist()}."
+        )
+    return classes, codes, weights * factors[codes]
+
+
+def _class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:
+    if isinstance(class_weight, dict):
+        for label, factor in class_weight.items():
+            check_positive(f"class_weight[{label!r}]", factor, zero=True)
+        return compute_class_weight(class_weight, classes=classes, y=classes)
+    check_option("class_weight, unless a dict,", class_weight, ["balanced", None])
+    if class_weight is None:
+        return np.ones(len(classes))
+    share = totals.sum() / np.count_nonzero(totals)
+    return share / np.where(totals > 0, totals, np.inf)
+
+
+def _indices(classes: Array, labels: Array) -> Array:
+    """Return each label's position in ``classes``, or -1."""
+    position = {label: index for index, label in enumerate(classes.tolist())}
+    distinct, inverse = np.unique(labels, return_inverse=True)
+    return np.array([position.get(label, -1) for label in distinct.tolist()])[inverse]
+
+
+def known_indices(classes: Array, labels: Array) -> Array:
+    """Return each label's position in ``classes``, which must hold them all."""
+    codes = _indices(classes, labels)
+    if (codes < 0).any():
+        raise ValueError(
+            f"y has the label {labels[codes < 0].tolist()[0]!r}, which is not among "
+            f"the classes {classes.tolist()}."
+        )
+    return codes
+
+
+def check_binary(classes: Array) -> None:
+    """Refuse more than two classes, in the words that scikit-learn's checks expect."""
+    if len(classes) > 2:
+        raise ValueError(
+            f"Only binary classification is supported. y has {len(classes)} classes: "
+            "wrap the estimator in sklearn.multiclass.OneVsRestClassifier."
+        )
+
+
+def log_probability_of(y: ArrayLike, log_proba: Array, classes: Array) -> Array:
+    """Pick each row's label out of ``log_proba``, whose columns follow ``classes``."""
+    labels = read_labels(y)
+    check_same_length(len(log_proba), len(labels))
+    codes = _indices(classes, labels)
+    unseen = codes < 0
+    if unseen.any():
+        warn(
+            f"y has labels that the model was not trained on: "
+            f"{np.unique(labels[unseen]).tolist()}. Their {unseen.sum()} rows score "
+            f"the floor of {LOG_PROBABILITY_FLOOR:.2f}."
+        )
+    picked = log_proba[np.arange(len(codes)), codes]
+    return np.where(unseen, LOG_PROBABILITY_FLOOR, picked)

@@ -1,0 +1,178 @@
+"""The best q at given variances, by natural-gradient steps on the rows' sites.
+
+A full step gives each row the site that matches its expected log-likelihood's slope and
+curvature. Anderson acceleration extrapolates those steps, and one that lowers the ELBO
+is shortened.
+"""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from sk_tempered._typing import Array
+from sk_tempered.glm._data.rows import Targets
+from sk_tempered.glm._engines.sparse.design import Design
+from sk_tempered.glm._engines.sparse.gaussian import Gaussian, Sites, multiply_sites
+from sk_tempered.glm._engines.sparse.precision import Inversion
+from sk_tempered.glm._likelihoods.base import ScalarLikelihood
+
+_MAX_STEPS = 200
+_MAX_HALVINGS = 30
+_ANDERSON_DEPTH = 5
+
+#: For each recent q, the sites of a full step from it, and its residual.
+History = deque[tuple[Array, Array]]
+
+
+class RowTerms(NamedTuple):
+    """The weighted expected log-likelihood at some predictor means."""
+
+    mean: Array
+    gradient: Array
+    curvature: Array
+    value: float
+    rounding: float  # how much of the value may be rounding error
+
+    def sites(self, step: float = 1.0) -> Sites:
+        """Return sites of this curvature, with a share of the pull away from here."""
+        return Sites(self.curvature, self.curvature * self.mean + step * self.gradient)
+
+
+class Fit(NamedTuple):
+    """A q, with its ELBO."""
+
+    q: Gaussian
+    terms: RowTerms
+    elbo: float
+    residual: Array  # of the sites, from those of a full step
+    error: float  # about how many posterior sds that step would move q, at most
+
+
+def with_offset(targets: Targets, mean: Array, variance: Array) -> tuple[Array, Array]:
+    """Add the offset, and keep rows without weight from overflowing."""
+    counted = targets.weight > 0
+    return (mean + targets.offset) * counted, variance * counted
+
+
+@dataclass(frozen=True, eq=False)
+class Conditional:
+    """The model at given variances. The targets' weights include alpha."""
+
+    design: Design
+    targets: Targets
+    likelihood: ScalarLikelihood
+    roots: Sequence[Array]  # Cholesky factors of the groupings' covariances
+    fixed_precision: Array
+
+    def refit(self, q: Gaussian, tolerance: float) -> Fit:
+        """Go on from a q at other variances."""
+        return self.fit(q.predictor_mean, q.predictor_variance, tolerance, q.inversion)
+
+    def fit(
+        self,
+        mean: Array,
+        variance: Array,
+        tolerance: float,
+        last: Inversion | None = None,
+    ) -> Fit:
+        """Start from the predictors' moments, and end within ``tolerance`` sds.
+
+        Raises LinAlgError if rounding leaves no valid q to start from.
+        """
+        history: History = deque(maxlen=_ANDERSON_DEPTH + 1)
+        with np.errstate(over="ignore", invalid="ignore"):
+            fit = self._first(self._terms(mean, variance), last, tolerance)
+            for _ in range(_MAX_STEPS):
+                if fit.error <= tolerance:
+                    break
+                history.append((np.array(fit.terms.sites()), fit.residual))
+                if (better := self._improve(fit, history, tolerance)) is None:
+                    break
+                fit = better
+        return fit
+
+    def _first(self, terms: RowTerms, last: Inversion | None, tolerance: float) -> Fit:
+        """Take a full step, or none if that overshoots as a log link can."""
+        fits = [self._evaluate(terms.sites(), last, tolerance)]
+        # Widening q costs a quadratic log-likelihood at most a half per parameter.
+        slack = self.design.n_fixed + self.design.Z.shape[1]
+        if fits[0] is None or fits[0].terms.value < terms.value - slack:
+            fits.append(self._evaluate(terms.sites(0.0), last, tolerance))
+        if not (valid := [fit for fit in fits if fit is not None]):
+            raise np.linalg.LinAlgError(
+                "Rounding errors leave no valid posterior. Drop columns that repeat "
+                "others, or use a narrower prior_scale."
+            )
+        return max(valid, key=lambda fit: fit.elbo)
+
+    def _improve(self, fit: Fit, history: History, tolerance: float) -> Fit | None:
+        """Take the first of ever more cautious steps that makes progress."""
+        for sites in _proposals(fit, history):
+            if (trial := self._evaluate(sites, fit.q.inversion, tolerance)) is not None:
+                gain, noise = trial.elbo - fit.elbo, fit.terms.rounding
+                if gain > noise or (gain >= -noise and trial.error < fit.error):
+                    return trial
+        return None
+
+    def _evaluate(
+        self, sites: Sites, last: Inversion | None, tolerance: float
+    ) -> Fit | None:
+        try:
+            q = multiply_sites(
+                self.design, sites, self.roots, self.fixed_precision, last, tolerance
+            )
+        except np.linalg.LinAlgError:
+            return None
+        variance = q.predictor_variance
+        terms = self._terms(q.predictor_mean, variance)
+        elbo = terms.value - q.divergence
+        # The step's Fisher norm is at most the sum of gradient² / precision, for the
+        # mean, and of variance / precision * (change of precision)² / 2.
+        leverage = variance * np.maximum(sites.precision, terms.curvature)
+        scale = np.sqrt(variance / (leverage + 1e-10))
+        gradient = terms.gradient - (sites.shift - sites.precision * terms.mean)
+        change = (terms.curvature - sites.precision) * np.sqrt(0.5 * variance)
+        residual = (scale * [gradient, change]).ravel()
+        error = float(np.linalg.norm(residual))
+        return (
+            Fit(q, terms, elbo, residual, error) if np.isfinite(elbo + error) else None
+        )
+
+    def _terms(self, mean: Array, variance: Array) -> RowTerms:
+        y, weight = self.targets.y, self.targets.weight
+        value, gradient, curvature = self.likelihood.expect(
+            y, *with_offset(self.targets, mean, variance)
+        )
+        rounding = 1e-12 * (weight @ np.abs(value))
+        return RowTerms(
+            mean, weight * gradient, weight * curvature, float(weight @ value), rounding
+        )
+
+
+def _proposals(fit: Fit, history: History) -> Iterator[Sites]:
+    if len(history) > 1:
+        yield _extrapolate(fit.terms, history)
+    yield fit.terms.sites()
+    now, target = np.array(fit.q.sites), history[-1][0]
+    for halvings in range(1, _MAX_HALVINGS):
+        if 0.5**halvings * fit.error**2 < fit.terms.rounding:
+            return
+        yield Sites(*now + 0.5**halvings * (target - now))
+
+
+def _extrapolate(terms: RowTerms, history: History) -> Sites:
+    """Mix past full steps with the weights that best cancel their residuals."""
+    *past, (latest, residual) = history
+    changes = np.array([residual - earlier for _, earlier in past])
+    gram = changes @ changes.T
+    size = np.sqrt(gram.diagonal()) + 1e-300
+    scaled = gram / size / size[:, None] + 1e-10 * np.eye(len(past))
+    weights = np.linalg.solve(scaled, changes @ residual / size) / size
+    precision, shift = (1.0 - weights.sum()) * latest + sum(
+        weight * sites for weight, (sites, _) in zip(weights, past, strict=True)
+    )
+    raised = np.maximum(0.1 * terms.curvature - precision, 0.0)
+    return Sites(precision + raised, shift + raised * terms.mean)

@@ -1,0 +1,203 @@
+"""The fitted posterior of fixed effects, random effects and variances together."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from sklearn.utils import Bunch
+
+from sk_tempered._storage import record
+from sk_tempered._table.inputs import check_no_overflow
+from sk_tempered._typing import Array
+from sk_tempered._utils.intervals import tail_levels
+from sk_tempered._utils.threads import spans
+from sk_tempered.glm._data.coordinates import Coordinates, take_rows
+from sk_tempered.glm._engines.sparse.components import Component, split
+from sk_tempered.glm._engines.sparse.design import Term, dense_rows
+from sk_tempered.glm._engines.sparse.effects import RandomEffects
+from sk_tempered.glm._engines.sparse.factor import Factor
+from sk_tempered.glm._engines.sparse.groupings import Grouping
+from sk_tempered.glm._engines.sparse.ordering import fixed_width_rows
+from sk_tempered.glm._engines.sparse.slopes import MissingSlope
+from sk_tempered.glm._engines.sparse.uncertainty import VariancePosterior
+
+_BATCH_ENTRIES = 2**20
+_VAGUE_VARIANCE = 1.0
+
+
+@record("glm.mixed.posterior")
+@dataclass(frozen=True, eq=False)
+class MixedPosterior:
+    """``(b, u) = mean + loadings @ scores + (0, e)``.
+
+    The scores are standard normal: the first draw b, and the rest the variances. The
+    precision of e is the factor's.
+    """
+
+    groupings: list[Grouping]
+    components: list[Component]
+    positions: list[Array]
+    covariances: list[Array]  # between levels: their posterior means
+    variances: VariancePosterior
+    mean: Array
+    loadings: Array
+    factor: Factor
+    own_covariances: list[Array]  # of e, for each level
+    likelihood_parameter: str | None = None  # the name of its exponential, if learned
+    missing_slopes: Sequence[MissingSlope] = ()
+
+    @property
+    def n_fixed(self) -> int:
+        return len(self.mean) - len(self.factor.pattern.diagonal)
+
+    def predictors(
+        self, X: Any, ids: Mapping[int, Array], coordinates: Coordinates, per_row: int
+    ) -> Iterator[tuple[slice, Array, Array]]:
+        """Yield batches of rows, with the means and variances of their predictors."""
+        terms = [grouping.term(ids, X) for grouping in self.groupings]
+        size = _BATCH_ENTRIES // max(per_row, self.loadings.shape[1])
+        for rows in spans(X.shape[0], size):
+            batch = [Term(t.codes[rows], t.values[rows], t.n_levels) for t in terms]
+            with np.errstate(over="ignore", invalid="ignore"):
+                fixed = dense_rows(coordinates, take_rows(X, rows))
+                mean, variance = self._moments(fixed, batch)
+            check_no_overflow(variance)
+            yield rows, mean, variance
+
+    def _moments(self, X: Array, terms: Sequence[Term]) -> tuple[Array, Array]:
+        positions, z = self._known(terms)
+        Z, p = (
+            fixed_width_rows(z, positions, len(self.mean) - self.n_fixed),
+            self.n_fixed,
+        )
+        loadings = X @ self.loadings[:p] + Z @ self.loadings[p:]
+        variance = np.einsum("ij,ij->i", loadings, loadings)
+        variance += self.factor.quadratic_forms(positions, z)
+        for term, covariance in zip(terms, self.covariances, strict=True):
+            new = term.values[term.codes < 0]
+            variance[term.codes < 0] += np.einsum("ia,ab,ib->i", new, covariance, new)
+        return X @ self.mean[:p] + Z @ self.mean[p:], variance
+
+    def sample(
+        self,
+        n: int,
+        rng: np.random.Generator,
+        coordinates: Coordinates,
+        rows: tuple[Any, Mapping[int, Array]] | None,
+    ) -> Bunch:
+        """Draw everything jointly, with the predictors of any ``(X, ids)``."""
+        scores = rng.standard_normal((n, self.loadings.shape[1]))
+        fixed, u = np.hsplit(self.mean + scores @ self.loadings.T, [self.n_fixed])
+        u += self.factor.colour(rng.standard_normal(u.T.shape)).T
+        variances = self.variances.at(scores[:, self.n_fixed :])
+        predictor = None if rows is None else fixed @ dense_rows(coordinates, rows[0]).T
+        effects, (*own, _) = {}, split(self.components, variances)
+        roots = map(Component.root, self.components, own)
+        for grouping, at, root in zip(
+            self.groupings, self.positions, roots, strict=True
+        ):
+            effects[grouping.key] = u[:, at] @ grouping.to_user_units().T
+            if rows is not None:
+                predictor += _sampled_term(grouping, u[:, at], root, *rows, rng)
+        return Bunch(
+            parameters=coordinates.to_user(fixed),
+            random_effects=effects,
+            spreads=self._spreads(variances),
+            predictor=predictor,
+        )
+
+    def random_effects(self) -> dict[Any, RandomEffects]:
+        """Describe each grouping in the user's units, under the key that named it."""
+        out = {}
+        for grouping, at, own, covariance in zip(
+            self.groupings,
+            self.positions,
+            self.own_covariances,
+            self.covariances,
+            strict=True,
+        ):
+            change = grouping.to_user_units()
+            variance = np.einsum("ea,lab,eb->le", change, own, change)
+            variance += np.square(change @ self.loadings[self.n_fixed + at]).sum(axis=2)
+            out[grouping.key] = RandomEffects(
+                grouping.levels.copy(),
+                list(grouping.effect_names),
+                self.mean[self.n_fixed + at] @ change.T,
+                np.sqrt(variance),
+                change @ covariance @ change.T,
+            )
+        return out
+
+    def vague_groupings(self) -> list[str]:
+        """Name those whose levels are too uncertain for a Gaussian under a link."""
+        pairs = zip(self.groupings, self.own_covariances, strict=True)
+        return [g.name for g, own in pairs if np.median(own[:, 0, 0]) > _VAGUE_VARIANCE]
+
+    def tabulate_variances(self, level: float) -> tuple[list[str], dict[str, Array]]:
+        """Return the names and columns of a summary's rows."""
+        parameters, rng = self.variances.even_draws(), np.random.default_rng(0)
+        named = self._spreads(parameters)
+        from_prior = [c.sample_prior(len(parameters), rng) for c in self.components]
+        of_prior = self._spreads(np.hstack(from_prior))
+        # A likelihood's parameter has a prior of infinite variance.
+        prior_variance = [of_prior[k].var() if k in of_prior else np.inf for k in named]
+        draws = np.array(list(named.values()))
+        mean, (lower, upper) = (
+            draws.mean(axis=1),
+            np.quantile(draws, tail_levels(level), 1),
+        )
+        return list(named), {
+            "mean": mean,
+            "std": draws.std(axis=1),
+            "lower": lower,
+            "upper": upper,
+            "sign_probability": (draws * mean[:, None] > 0).mean(axis=1),
+            "prior_share": np.minimum(draws.var(axis=1) / prior_variance, 1.0),
+        }
+
+    def _spreads(self, parameters: Array) -> dict[str, Array]:
+        """Name the sds and correlations, in the user's units, for some draws."""
+        *own, of_likelihood = split(self.components, parameters)
+        out = {}
+        for grouping, component, part in zip(
+            self.groupings, self.components, own, strict=True
+        ):
+            root = grouping.to_user_units() @ component.root(part)
+            sds, names = np.linalg.norm(root, axis=2), grouping.effect_names
+            for a, name in enumerate(names):
+                out[f"sd({name} | {grouping.name})"] = sds[:, a]
+            for a, b in combinations(range(len(names)), 2):
+                label = f"corr({names[a]}, {names[b]} | {grouping.name})"
+                out[label] = (root[:, a] * root[:, b]).sum(1) / (sds[:, a] * sds[:, b])
+        if self.likelihood_parameter and of_likelihood.size:
+            out[self.likelihood_parameter] = np.exp(of_likelihood[:, 0])
+        return out
+
+    def _known(self, terms: Sequence[Term]) -> tuple[Array, Array]:
+        """Return rows' positions and values in Z, with zeros for new levels."""
+        pairs = zip(self.positions, terms, strict=True)
+        return (
+            np.hstack([at[term.codes] for at, term in pairs]),
+            np.hstack([term.values * (term.codes[:, None] >= 0) for term in terms]),
+        )
+
+
+def _sampled_term(
+    grouping: Grouping,
+    effects: Array,
+    root: Array,
+    X: Any,
+    ids: Mapping[int, Array],
+    rng: np.random.Generator,
+) -> Array:
+    """Return a grouping's (draws, rows) part of the predictors, drawing new levels."""
+    codes, values, n_levels = grouping.term(ids, X)
+    if (is_new := codes < 0).any():
+        codes[is_new] = n_levels + grouping.code_new(ids, is_new)
+        noise = rng.standard_normal(
+            (len(root), codes.max() + 1 - n_levels, len(root[0]))
+        )
+        effects = np.hstack([effects, noise @ root.swapaxes(1, 2)])
+    return np.einsum("dra,ra->dr", effects[:, codes], values)

@@ -1,0 +1,144 @@
+"""Telling a column's type from its dtype and its observed values."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from sk_tempered._typing import Array
+from sk_tempered.imputation._columns import (
+    Categorical,
+    Column,
+    Continuous,
+    Ordered,
+)
+from sk_tempered.imputation._frames import Series
+
+TYPES = "continuous", "positive", "count", "binary", "ordered", "categorical"
+
+_MAX_GROUPS = 20  # of ordered values
+_MAX_INDICATORS = 50  # of one categorical column
+_MAX_SUPPORT = 256  # numbers kept to describe a column
+_ENOUGH = 10  # observed cells, to conclude anything from what they have in common
+_POWERS = 0.0, 0.25, 0.5
+
+
+def infer_column(
+    series: Series, cells: Array, labels: list[Any] | None, wanted: str | None
+) -> Column:
+    """Describe a column of the table, as the ``wanted`` type if there is one."""
+    values = np.sort(cells[~np.isnan(cells)])
+    kind = wanted or series.declared
+    if labels is not None or kind in ("binary", "ordered", "categorical"):
+        return _discrete(series, values, labels, kind or "categorical")
+    whole = bool((values == np.round(values)).all())
+    if kind in ("positive", "count") and (values < 0).any():
+        raise ValueError(f"Column {series.name!r} is {kind!r} but holds {values[0]:g}.")
+    if kind == "count" and not whole:
+        raise ValueError(f"Column {series.name!r} is 'count' but holds fractions.")
+    lower, upper = series.limits
+    if kind == "continuous" or (
+        kind is None and (len(values) < 2 or values[0] == values[-1])
+    ):
+        return Continuous("continuous", lower, upper, series.whole)
+
+    enough = len(values) >= _ENOUGH
+    whole = series.whole or kind == "count" or (whole and enough and kind is None)
+    if kind or (enough and values[0] >= 0):
+        lower, kind = 0.0, kind or ("count" if whole else "positive")
+        if whole and wanted != "count" and len(values) and values[0] > 0:
+            lower = 1.0  # a 0 among wages or prices would break their logarithm
+        if wanted is None and len(values) >= 2 * _ENOUGH and values[-1] <= 1:
+            upper = 1.0
+    if wanted is None:
+        distinct = np.unique(values)
+        if np.isin(distinct, (0, 1)).all() or 5 * len(distinct) <= min(
+            len(values), 5 * _MAX_GROUPS
+        ):
+            kind = "binary" if len(distinct) == 2 else "ordered"
+            return _discrete(series, values, None, kind)
+    if not enough or values[0] == values[-1]:
+        return Continuous(kind or "continuous", lower, upper, whole)
+    return _by_shape(series, values, kind or "continuous", lower, upper, whole)
+
+
+def _by_shape(
+    series: Series, values: Array, kind: str, lower: float, upper: float, whole: bool
+) -> Column:
+    """Choose a normal law, one for a power of the values, or no law but their own."""
+    quantiles = _thinned(values)
+    cut = len(quantiles) // 50 + 1  # so that a few wild cells have no say
+    body = quantiles[cut:-cut]
+    if _largest_heap(values) >= max(5, len(values) / 20) or body[0] == body[-1]:
+        return _discrete(series, values, None, kind)
+    if lower < 0:
+        return Continuous(kind, lower, upper, whole)
+    unit = body[-1]
+    mean, std = np.mean(body / unit), np.std(body / unit)
+    skewness = np.mean(((body / unit - mean) / std) ** 3)
+    if skewness < 0.25 + 2 / np.sqrt(len(values)):
+        margin = min(mean, upper / unit - mean) / std
+        if ndtr(-margin) > 0.015 and len(values) >= 5 * _ENOUGH:  # as a uniform law
+            return _discrete(series, values, None, kind)
+        return Continuous(kind, lower, upper, whole)
+    shift = 0.5 if whole else 0.0 if values[0] else values[values > 0][0] / 2
+    scores = ndtri((np.arange(len(quantiles)) + 0.5) / len(quantiles))[cut:-cut]
+    fits = [np.corrcoef(scores, bend((body + shift) / unit, p))[0, 1] for p in _POWERS]
+    power = _POWERS[np.argmax(fits)]
+    return Continuous(kind, lower, upper, whole, power, shift, quantiles)
+
+
+def _largest_heap(values: Array) -> int:
+    """Return the largest count at an end, or that towers over its two neighbours."""
+    counts = np.unique(values, return_counts=True)[1]
+    inner = counts[1:-1]
+    towers = inner[inner > 2 * (counts[:-2] + counts[2:]) + 3 * np.sqrt(inner)]
+    return int(max(counts[0], counts[-1], *towers))
+
+
+def bend(values: Array, power: float) -> Array:
+    """Raise to a power, or take the logarithm if that is 0."""
+    return values**power if power else np.log(values)
+
+
+def _thinned(values: Array) -> Array:
+    size = min(len(values), _MAX_SUPPORT)
+    return values[((np.arange(size) + 0.5) * len(values) / size).astype(np.intp)]
+
+
+def _discrete(
+    series: Series, values: Array, labels: list[Any] | None, kind: str
+) -> Ordered:
+    if not len(values):
+        values = np.arange(len(labels or series.levels), dtype=np.float64)
+    if not len(values):
+        raise ValueError(f"Column {series.name!r} has no value and no level to impute.")
+    support, counts = np.unique(values, return_counts=True)
+    if kind == "binary" and len(support) > 2:
+        raise ValueError(
+            f"Column {series.name!r} is 'binary' but holds {len(support)} values."
+        )
+    if kind == "categorical":
+        # Labels too rare to learn from, such as names, share the last group.
+        rank = np.argsort(np.argsort(-counts, kind="stable"))
+        common = np.sum(counts >= (1 if len(counts) <= _ENOUGH else 5))
+        groups = np.minimum(rank, min(int(common), _MAX_INDICATORS))
+        return Categorical(kind, labels, support, counts, groups)
+    if labels is None and len(support) > _MAX_SUPPORT:
+        values = _thinned(values)
+    return grouped(kind, labels, values)
+
+
+def grouped(kind: str, labels: list[Any] | None, values: Array) -> Ordered:
+    """Describe ordered values, in groups if they are many.
+
+    Groups lie between equal counts, which would blur the tails, and equal widths.
+    """
+    support, counts = np.unique(values, return_counts=True)
+    groups = np.arange(len(support))
+    if len(support) > _MAX_GROUPS:
+        by_count = (np.cumsum(counts) - counts / 2) / counts.sum()
+        by_width = np.interp(support, support[[3, -4]], [0.0, 1.0])
+        places = (_MAX_GROUPS * (by_count + by_width) / 2).astype(int)
+        groups = np.unique(places, return_inverse=True)[1]
+    return Ordered(kind, labels, support, counts, groups)

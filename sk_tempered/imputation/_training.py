@@ -1,0 +1,119 @@
+"""From a table with NaN to a fitted model of it."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from sk_tempered._typing import Array
+from sk_tempered._utils.threads import Workers
+from sk_tempered._utils.validation import check_memory
+from sk_tempered._utils.warnings import warn
+from sk_tempered.completion._solver.ascent import Settings, Solution
+from sk_tempered.imputation._columns import Column, Continuous, features_of
+from sk_tempered.imputation._low_rank import Scaling, fit_factors
+from sk_tempered.imputation._model import Model
+from sk_tempered.imputation._normal import fit_normal
+from sk_tempered.imputation._outliers import Screen, far_limits
+from sk_tempered.imputation._reading import check_table_room
+
+MAX_FULL_WIDTH = 200  # features, for covariance="auto"
+_ROUNDS = 3  # of fitting, then looking for wild cells
+_WITNESSES = 3  # columns that must tell rows apart, for equal rows to be copies
+_MATRICES = 24  # of the covariance's size, at a fit's peak
+
+
+class Training(NamedTuple):
+    """A model, with what its fit found."""
+
+    model: Model
+    solution: Solution  # of the low-rank fit
+    wild: Array  # marks on the table's cells
+
+
+def train(
+    table: Array,
+    columns: list[Column],
+    covariance: str,
+    alpha: float,
+    max_rank: int,
+    settings: Settings,
+    rng: np.random.Generator,
+    workers: Workers,
+) -> Training:
+    """Fit the low-rank form, then perhaps the full one, leaving out wild cells."""
+    width = sum(column.width for column in columns)
+    full = covariance == "full" or (covariance == "auto" and width <= MAX_FULL_WIDTH)
+    check_table_room(len(table), width)
+    if full:
+        what = f"The covariance matrices of {width:,} features"
+        check_memory(what, 8 * _MATRICES * width**2, 'Use covariance="low_rank".')
+    features = features_of(table, columns)
+    _warn_of_copies(table, columns, alpha)
+    numeric = np.repeat([c.is_numeric for c in columns], [c.width for c in columns])
+    medians, limits = far_limits(features, numeric)
+    far = np.abs(features - medians) > limits
+    scaling = Scaling.of(np.where(far, np.nan, features))
+    scale = scaling.scale[scaling.varying]
+    rows, wild = scaling.standardise(features), far[:, scaling.varying]
+    medians = scaling.standardise(medians[None])[0]
+    limits = limits[scaling.varying] / scale
+
+    if not full:  # with few rows, more components would fit every observed cell
+        counts = np.sum(~np.isnan(rows), axis=0)
+        max_rank = min(max_rank, int(np.median(counts)) // 3 if counts.size else 0)
+    normal, converged, kept = None, True, table if full else None
+    for _ in range(_ROUNDS):
+        cleaned = np.where(wild, np.nan, rows)
+        cleaned = cleaned[~np.isnan(cleaned).all(axis=1)]
+        if normal is None:  # the full form needs only a rough prior
+            factors, solution = fit_factors(
+                cleaned, scale, alpha, max_rank, settings, rng, workers
+            )
+        if not cleaned.size:
+            model = Model(
+                columns, scaling, factors, Screen(medians, limits, limits, None)
+            )
+            break
+        if not full:
+            factors = factors.widened(counts)
+        else:
+            normal, converged = fit_normal(
+                cleaned,
+                factors.covariance(),
+                alpha,
+                settings.max_iter,
+                settings.tol,
+                workers,
+            )
+        residuals = partial((normal or factors).residuals, workers=workers)
+        precision = normal.precision if normal else None
+        screen = Screen.learn(cleaned, medians, limits, residuals, precision)
+        model = Model(columns, scaling, factors, screen, normal, kept)
+        before, wild = wild, model.wild(rows, workers)
+        if np.array_equal(before, wild):
+            break
+    solution = solution._replace(converged=solution.converged and converged)
+    return Training(model, solution, model.by_column(wild))
+
+
+def _warn_of_copies(table: Array, columns: list[Column], alpha: float) -> None:
+    """Warn of equal rows, if the values are too fine for chance to explain them."""
+    fine = [j for j, c in enumerate(columns) if isinstance(c, Continuous)]
+    seen = np.sum(~np.isnan(table[:, fine]), axis=1) >= _WITNESSES
+    # Rows are told apart by a hash of their bits.
+    odd = (
+        np.random.default_rng(0).integers(2**63, size=len(columns), dtype=np.uint64) | 1
+    )
+    bits = table.view(np.uint64)
+    _, firsts = np.unique(((bits ^ bits >> 32) @ odd)[seen], return_index=True)
+    copies, n = seen.sum() - len(firsts), len(table)
+    if copies < max(30, n / 20) or alpha * n < 1.05 * (n - copies):
+        return
+    distinct = (x[~np.isnan(x)] for x in table[seen][firsts][:, fine].T)
+    if sum(len(np.unique(x)) > 0.9 * len(x) for x in distinct) >= _WITNESSES:
+        warn(
+            f"{copies:,} of the {n:,} rows repeat another, as after a join or a "
+            "bootstrap. Each duplicate counts as new evidence, so the imputer will be "
+            "too sure of itself. Fit it on the distinct rows."
+        )
