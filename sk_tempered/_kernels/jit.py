@@ -1,7 +1,9 @@
 """The one way in which this package compiles a function."""
 
 import hashlib
+import re
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,16 +26,21 @@ _OPTIONS = {
     "no_cfunc_wrapper": True,
 }
 
-_SOURCE_DIGEST = hashlib.sha256(
-    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-).hexdigest()[:8]
+
+@cache
+def _digest(module: str) -> str:
+    """Hash a file of kernels, with all those that it imports."""
+    source = (Path(__file__).parent / f"{module}.py").read_text("utf-8")
+    imported = re.findall(r"^from sk_tempered\._kernels\.(\w+) import", source, re.M)
+    whole = "".join([source, *map(_digest, imported)])
+    return hashlib.sha256(whole.encode()).hexdigest()[:8]
 
 
 def kernel(function: Function) -> Function:
     """Compile at the first call, and cache on disk if any folder is writable."""
     # numba checks only a kernel's own file for edits, and names the cache entry after
     # the function. With the digest in the name, an edited callee can't go unnoticed.
-    function.__qualname__ += f"_{_SOURCE_DIGEST}"
+    function.__qualname__ += f"_{_digest(function.__module__.rpartition('.')[2])}"
     try:
         return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:
