@@ -4,10 +4,10 @@ Ids are compared as dictionary keys are, so ``1`` is ``1.0`` but not ``"1"``, an
 integers of any size stay distinct.
 """
 
-import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
 from itertools import repeat
 from numbers import Number
@@ -16,7 +16,6 @@ from typing import Any, Self
 import numpy as np
 
 from sk_tempered._storage import record
-from sk_tempered._table.inputs import is_missing, with_gaps
 from sk_tempered._typing import Array
 from sk_tempered._utils.threads import spans
 from sk_tempered._utils.warnings import warn
@@ -42,7 +41,13 @@ class IdIndex:
     @cached_property
     def position(self) -> dict[Any, int]:
         """The code of each id."""
-        return {key: position for position, key in enumerate(self.ids.tolist())}
+        keys = self.ids.tolist()
+        position = {key: at for at, key in enumerate(keys)}
+        if self.ids.dtype == object and any(
+            issubclass(each, date) for each in set(map(type, keys))
+        ):
+            position.update({plain_key(key): at for at, key in enumerate(keys)})
+        return position
 
     def find(self, ids: Array) -> Array:
         """Return the position of each id, or -1 if it is unknown."""
@@ -100,36 +105,24 @@ def natural_array(keys: list[Any]) -> Array:
     return np.fromiter(keys, object, len(keys))
 
 
-def read_ids(values: Any, name: str) -> Array:
-    """Return a sequence of ids as a 1-D array, none missing and none altered."""
-    if hasattr(values, "__array__"):
-        ids = np.asarray(with_gaps(values))
-    elif isinstance(values, Iterable) and not isinstance(values, str | bytes):
-        ids = natural_array(list(values))
-    else:
-        ids = np.empty(())
-    if ids.ndim != 1:
-        raise ValueError(f"{name} must be a 1-D sequence of ids; got {values!r:.80}.")
-    if ids.dtype == "datetime64[ns]" and (ids == ids.astype("datetime64[us]")).all():
-        # The finest unit that Python holds as a date.
-        ids = ids.astype("datetime64[us]")
-    if _has_missing(ids, name):
-        raise ValueError(f"{name} has a missing id (NaN, inf, None or NA).")
-    return ids
+def as_moment(value: Any) -> Any:
+    """Return a date, in UTC, or a duration as a NumPy scalar that loses nothing."""
+    if hasattr(value, "to_numpy"):  # pandas' own, which may hold nanoseconds
+        return value.to_numpy()
+    if isinstance(value, datetime) and value.tzinfo is not None:
+        value = value.astimezone(UTC).replace(tzinfo=None)
+    if isinstance(value, date):
+        return np.datetime64(value, "us")
+    return np.timedelta64(value) if isinstance(value, timedelta) else value
 
 
-def _has_missing(ids: Array, name: str) -> bool:
-    if ids.dtype.kind in "fcmM":
-        return not np.isfinite(ids).all()
-    if ids.dtype.kind in "biuSU":
-        return False
-    seen: set[Any] = set()
-    try:
-        for keys in batches(ids):
-            seen.update(keys)
-    except TypeError as error:
-        raise TypeError(f"{name} has an id that is not hashable: {error}.") from error
-    return any(map(is_missing, seen)) or bool({math.inf, -math.inf} & seen)
+def plain_key(key: Any) -> Any:
+    """Return one id for one moment, whatever its type and zone. Others stay."""
+    if not isinstance(key, date | timedelta | np.datetime64 | np.timedelta64):
+        return key
+    moment = as_moment(key)
+    coarse = moment.astype(f"{moment.dtype.kind}8[us]")
+    return coarse.item() if coarse == moment else moment
 
 
 def warn_of_other_type(index: IdIndex, ids: Array, side: str, *later: IdIndex) -> None:

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import assert_all_finite, check_array, column_or_1d
 
+from sk_tempered._table.column import is_missing
+from sk_tempered._table.table import read_column
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered._utils.lazy import gather
 from sk_tempered._utils.validation import is_number
@@ -132,12 +134,9 @@ def check_sample_weight(sample_weight: ArrayLike | None, n_rows: int) -> Array:
     return weights
 
 
-def is_missing(value: Any) -> bool:
-    """Tell whether a scalar is None, NaN, NaT or pandas' NA."""
-    try:
-        return value is None or bool(value != value)
-    except TypeError:  # NA is neither equal nor unequal to itself
-        return True
+def read_ids(values: Any, name: str) -> Array:
+    """Return a sequence of ids as a 1-D array, none missing and none altered."""
+    return read_column(values, name).ids(name)
 
 
 def with_gaps(data: Any) -> Any:

@@ -9,8 +9,8 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from sk_tempered._storage import record
-from sk_tempered._table.ids import IdIndex, distinct, read_ids
-from sk_tempered._table.inputs import check_numeric_columns, with_nan
+from sk_tempered._table.ids import IdIndex, distinct
+from sk_tempered._table.inputs import check_numeric_columns, read_ids, with_nan
 from sk_tempered._table.units import column_units
 from sk_tempered._typing import Array
 from sk_tempered._utils.lazy import refuse_dask

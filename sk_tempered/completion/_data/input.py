@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sk_tempered._table.ids import read_ids
-from sk_tempered._table.inputs import with_gaps
+from sk_tempered._table.inputs import read_ids, with_gaps
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered._utils.threads import spans
 from sk_tempered.completion._data.pieces import PIECE

@@ -7,11 +7,11 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.utils import check_array
 
-from sk_tempered._table.ids import read_ids
 from sk_tempered._table.inputs import (
     check_numeric_columns,
     check_same_length,
     check_sample_weight,
+    read_ids,
     read_numbers,
     with_nan,
 )

@@ -12,8 +12,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sk_tempered._base import atomic
-from sk_tempered._table.ids import read_ids
-from sk_tempered._table.inputs import check_same_length, read_numbers
+from sk_tempered._table.inputs import check_same_length, read_ids, read_numbers
 from sk_tempered._table.pairing import paired
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
 from sk_tempered._utils.lazy import refuse_dask

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
-from sk_tempered._table.ids import IdIndex, distinct, read_ids, warn_of_other_type
+from sk_tempered._table.ids import IdIndex, distinct, warn_of_other_type
+from sk_tempered._table.inputs import read_ids
 from sk_tempered._typing import Array
 from sk_tempered._utils.warnings import warn
 from sk_tempered.completion._recommender.model import Model, Query

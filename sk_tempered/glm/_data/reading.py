@@ -10,8 +10,12 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from sk_tempered._table.frames import column_names
-from sk_tempered._table.ids import read_ids
-from sk_tempered._table.inputs import check_numeric_columns, check_same_length, with_nan
+from sk_tempered._table.inputs import (
+    check_numeric_columns,
+    check_same_length,
+    read_ids,
+    with_nan,
+)
 from sk_tempered._table.pairing import settled
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered._utils.lazy import gather, is_dask

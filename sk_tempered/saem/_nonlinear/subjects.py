@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from sk_tempered._table.frames import column, find_column
-from sk_tempered._table.ids import IdIndex, distinct, read_ids
+from sk_tempered._table.ids import IdIndex, distinct
+from sk_tempered._table.inputs import read_ids
 from sk_tempered._typing import Array, MatrixLike
 
 

@@ -9,8 +9,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import _safe_indexing
 
-from sk_tempered._table.ids import read_ids
-from sk_tempered._table.inputs import with_gaps
+from sk_tempered._table.inputs import read_ids, with_gaps
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered._utils.warnings import warn
 from sk_tempered.glm._data.reading import read_matrix
