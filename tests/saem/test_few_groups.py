@@ -47,14 +47,15 @@ def test_a_small_variance_is_found(variance_of_means, right):
     assert result.parameters["between"] == pytest.approx(right, abs=0.04)
 
 
-def test_a_variance_that_starts_collapsed_is_not_called_converged():
+@pytest.mark.parametrize("max_iter", [50, 200])
+def test_a_variance_that_starts_collapsed_is_not_called_converged(max_iter):
     model = RandomIntercept(groups(2.0))
     model.initial_state = lambda rng: (
         np.full(6, 5.0),
         {"mean": 5.0, "between": 1e-4, "noise": 3.0},
     )
     with pytest.warns(ConvergenceWarning, match="'between' has collapsed"):
-        assert not run_saem(model, max_iter=200, random_state=0).converged
+        assert not run_saem(model, max_iter=max_iter, random_state=0).converged
 
 
 def test_nor_is_one_that_wanders_down_to_rounding_error():

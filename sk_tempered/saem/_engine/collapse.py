@@ -1,9 +1,8 @@
 """Telling a variance that has collapsed from one that is truly near zero.
 
 Near zero, EM changes a variance ``v`` by ``O(v**2)`` whatever the data say, so the
-convergence test passes wherever the maximum lies. Such a parameter's trace is a random
-walk. The remedy is to enlarge it until EM's move can be told from noise, and to see
-which way that move points.
+convergence test passes wherever the maximum lies. The remedy is to enlarge it until
+EM's move can be told from noise, and to see which way that move points.
 """
 
 from contextlib import suppress
@@ -12,19 +11,17 @@ import numpy as np
 from scipy.special import stdtrit
 
 from sk_tempered._typing import Array
-from sk_tempered.saem._engine.convergence import (
-    FALSE_ALARM_RATE,
-    N_GROUPS,
-    EMStep,
-    MixingMonitor,
-)
+from sk_tempered.saem._engine.convergence import FALSE_ALARM_RATE, N_GROUPS, EMStep
 from sk_tempered.saem._engine.model import LatentModel
 from sk_tempered.saem._engine.named import MStep
-from sk_tempered.saem._engine.numpy_chain import NumpyChain
+from sk_tempered.saem._engine.numpy_chain import NumpyChain, evaluate
 from sk_tempered.saem._engine.result import SAEMResult
 from sk_tempered.saem._mcmc.kernels import Trouble
 
 _RUNG, _MAX_RUNGS = 4.0, 30
+# One rung flattens the density this much if a variance supplies 8/9 of its curvature.
+_FLATTENING = 3.0
+_MAX_GROUPS = 100  # a parameter with more entries has them screened several at a time
 # In k iterations EM brings a variance whose maximum is at zero to about 1 / k of the
 # size at which the data notice it. Only chance, or the start, puts it this far below.
 _TOO_DEEP = 1e6
@@ -34,14 +31,13 @@ _SHORT, _LONG = 10, 150  # transitions in each group of a probe
 def find_collapse(
     model: LatentModel, result: SAEMResult, rng: np.random.Generator
 ) -> Trouble | None:
-    """Report a positive parameter that the likelihood wants several times larger."""
-    for name, path in result.trace.parameters.items():
-        if not (suspects := _suspects(path) & (result.parameters[name] > 0)).any():
-            continue
-        # The probe may leave the model's domain, as a probability does above one. The
+    """Report a variance that the likelihood wants several times larger."""
+    for name in result.parameters:
+        # A probe may leave the model's domain, as a probability does above one. The
         # model may object in any way it likes, and the parameter is then cleared.
         with suppress(Exception), np.errstate(all="ignore"):
-            if _has_collapsed(model, result, name, suspects, rng):
+            suspects = _tight_variances(model, result, name, rng)
+            if len(suspects) and _has_collapsed(model, result, name, suspects, rng):
                 return Trouble(
                     f"{name!r} has collapsed: EM hardly moves it, and the data do "
                     "not show that it belongs so near zero.",
@@ -50,28 +46,39 @@ def find_collapse(
     return None
 
 
-def _suspects(path: Array) -> Array:
-    """Mark the entries that could be variances, and that nothing holds in place."""
-    if len(path) < N_GROUPS:  # thinned, for its great many parameters
-        return np.zeros(path.shape[1:], dtype=bool)
-    recent = np.log(abs(path[len(path) // 2 :]) + np.finfo(np.float64).tiny)
-    monitor = MixingMonitor(recent[0])
-    for value in recent[1:]:
-        monitor.add(value)
-    # At the level of rounding errors the trace is noise, and no random walk.
-    vanished = abs(path[-1]) < 1e-8 * path.max(axis=0)
-    suspects = (path[0] > 0) & (path[-1] < _RUNG * path[0])
-    suspects &= monitor.low_ess() | vanished
-    if path.ndim > 2 and path.shape[-1] == path.shape[-2]:
-        return suspects & np.eye(path.shape[-1], dtype=bool)
-    return np.asarray(suspects)
+def _tight_variances(
+    model: LatentModel, result: SAEMResult, name: str, rng: np.random.Generator
+) -> list[int]:
+    """Return the entries of a parameter that alone hold some latent variable in place.
+
+    Enlarging such an entry flattens the log-density nearly in proportion. Enlarging a
+    mean, or a variance that the data outweigh, does not.
+    """
+    latent, value = np.asarray(result.latent), np.asarray(result.parameters[name])
+    nudge = 1e-5 * np.where(latent, latent, 1.0) * rng.uniform(0.5, 1, latent.shape)
+
+    def curvature(enlarged: Array) -> Array:
+        entries = value.copy()
+        entries.flat[enlarged] *= _RUNG
+        parameters = result.parameters | {name: entries[()]}
+        here, there = (evaluate(model, z, parameters) for z in (latent, latent + nudge))
+        return abs(there[1] - here[1])
+
+    candidates = value > 0
+    if value.ndim > 1 and value.shape[-1] == value.shape[-2]:
+        candidates &= np.eye(value.shape[-1], dtype=bool)
+    flattened, tight = curvature(np.arange(0)) / _FLATTENING, []
+    for group in np.array_split(np.flatnonzero(candidates), _MAX_GROUPS):
+        if len(group) and (curvature(group) < flattened).any():
+            tight += group.tolist()
+    return tight
 
 
 def _has_collapsed(
     model: LatentModel,
     result: SAEMResult,
     name: str,
-    suspects: Array,
+    suspects: list[int],
     rng: np.random.Generator,
 ) -> bool:
     """Enlarge the suspects step by step, until EM pushes each back or further."""
@@ -79,7 +86,7 @@ def _has_collapsed(
     chain = NumpyChain(model, np.asarray(result.latent), "mala", rng)
     chain.replicate("auto", result.parameters)
     point = m_step.parameters.flatten(result.parameters)
-    undecided = m_step.parameters.slices[name].start + np.flatnonzero(suspects)
+    undecided = m_step.parameters.slices[name].start + np.array(suspects)
     threshold = stdtrit(N_GROUPS - 1, 1 - FALSE_ALARM_RATE / len(undecided))
     for factor in _RUNG ** np.arange(1, 1 + _MAX_RUNGS):
         probe = point.copy()

@@ -94,8 +94,9 @@ def run_saem(
     solution = solve(model, settings, rng)
     result, trouble = solution.result, solution.trouble
     # The models that bring a compiled chain bound their variances themselves.
-    if trouble is None and isinstance(solution.chain, NumpyChain):
-        trouble = find_collapse(model, result, rng)
+    if solution.step is not None and isinstance(solution.chain, NumpyChain):
+        # A collapse comes first, since it slows the chain and the other parameters.
+        trouble = find_collapse(model, result, rng) or trouble
     if trouble is not None:
         trouble.warn()
     return replace(result, converged=trouble is None)
