@@ -1,7 +1,10 @@
 """scikit-learn estimators with Bayesian answers at the speed of point estimates."""
 
+import sys as _sys
+
 from sk_tempered import _storage, completion, glm, saem
 from sk_tempered._arviz import to_arviz
+from sk_tempered._storage import new_object as new_object
 from sk_tempered._version import __version__
 from sk_tempered.completion import VBMatrixCompletion, matrix_to_observations
 from sk_tempered.glm import (
@@ -41,7 +44,6 @@ __all__ = [
     "to_arviz",
 ]
 
-for _package in completion, glm, saem:
-    _storage.publish(vars(_package))
-_storage.publish(globals())
+for _package in completion, glm, saem, _sys.modules[__name__]:
+    _storage.publish(_package)
 _storage.migration.install()

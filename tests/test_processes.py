@@ -14,7 +14,9 @@ import joblib
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_info, threadpool_limits
 
+from sk_tempered.glm._engines.sparse.factor import one_blas_thread
 from sk_tempered.glm._estimators import base
 from tests import zoo
 
@@ -134,3 +136,31 @@ def test_another_thread_can_predict_at_every_line_of_a_refit(name, fails):
     assert np.array_equal(old, new) == fails
     assert len(seen) > 3
     assert all(np.array_equal(s, old) or np.array_equal(s, new) for s in seen.values())
+
+
+def test_overlapping_limits_leave_blas_its_threads():
+    def counts():
+        return [p["num_threads"] for p in threadpool_info() if p["user_api"] == "blas"]
+
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as other:
+        before, first, second = counts(), one_blas_thread(), one_blas_thread()
+        first.__enter__()
+        assert set(counts()) <= {1}
+        other.submit(second.__enter__).result()
+        first.__exit__(None, None, None)
+        other.submit(second.__exit__, None, None, None).result()
+        assert counts() == before
+
+
+def test_the_first_sobol_points_are_right_in_every_thread():
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+from scipy.stats import qmc
+import sk_tempered
+
+def total(_): return qmc.Sobol(30, scramble=False).random_base2(6).sum()
+assert set(ThreadPoolExecutor(4).map(total, range(4))) == {30 * 63 / 2}
+"""
+    subprocess.run(
+        [sys.executable, "-c", script], cwd=Path(__file__).parents[1], check=True
+    )

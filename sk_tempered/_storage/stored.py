@@ -1,5 +1,8 @@
 """How public objects pickle."""
 
+import copyreg
+from functools import partial
+from types import ModuleType
 from typing import Any
 
 from sk_tempered._storage import migration
@@ -8,6 +11,7 @@ from sk_tempered._version import __version__
 
 FORMAT = 3
 _FORMAT_KEY, _RELEASE_KEY = "_sk_tempered_format", "_sk_tempered_version"
+_PUBLISHED: dict[str, Any] = {}
 
 
 class Stored:
@@ -31,11 +35,29 @@ class Stored:
         vars(self).update(unpack(migration.upgrade(type(self), state, written)))
 
 
-def publish(namespace: dict[str, Any]) -> None:
-    """Make pickles name a package's public classes by that package.
+def publish(package: ModuleType) -> None:
+    """Make pickles name the objects of a package's public classes by that package.
 
     A class that several packages export goes by the last to call this: the outermost.
+    Its ``__module__`` stays true, since tools find its source by that.
     """
-    for name in namespace["__all__"]:
-        if isinstance(member := namespace[name], type):
-            member.__module__ = namespace["__name__"]
+    for name in package.__all__:
+        if isinstance(member := getattr(package, name), type):
+            path = f"{package.__name__}.{name}"
+            _PUBLISHED[path] = member
+            copyreg.pickle(member, partial(_reduce, path))
+
+
+def new_object(path: str, *arguments: Any) -> Any:
+    """Return a blank object of the public class at ``path``, for pickle to fill in."""
+    if path not in _PUBLISHED:
+        raise ValueError(f"sk_tempered {__version__} has no {path}. Upgrade it.")
+    return _PUBLISHED[path].__new__(_PUBLISHED[path], *arguments)
+
+
+new_object.__module__ = "sk_tempered"  # the one name of ours that a pickle imports
+
+
+def _reduce(path: str, value: Any) -> tuple[Any, ...]:
+    _, (_, *arguments), *contents = value.__reduce_ex__(2)
+    return new_object, (path, *arguments), *contents

@@ -62,7 +62,7 @@ class Column:
             missing = missing.copy()
             missing[~missing] = holes
         self._missing = missing
-        self._present = _typed(values[~holes] if holes.any() else values)
+        self.present = _typed(values[~holes] if holes.any() else values)
         self.declared_levels = declared_levels
         if declared_levels is not None:
             self.declared_levels = _as_ids(_typed(declared_levels))
@@ -73,18 +73,18 @@ class Column:
     @cached_property
     def kind(self) -> Kind:
         """What the column holds. Durations are numbers, as is plain text of them."""
-        code = self._present.dtype.kind
+        code = self.present.dtype.kind
         if self.declared_levels is not None or (code == "b" and self._missing.any()):
             return "category"
         if code != "O":
             return "date" if code == "M" else "number"
         self._check_scalars()
-        return "number" if all(map(reads_as_float, self._present)) else "category"
+        return "number" if all(map(reads_as_float, self.present)) else "category"
 
     @property
     def is_temporal(self) -> bool:
         """Whether the cells are dates or durations."""
-        return self._present.dtype.kind in "Mm"
+        return self.present.dtype.kind in "Mm"
 
     def is_missing(self) -> Array:
         """Tell for each row whether its cell is None, NaN, NaT, NA, null or masked."""
@@ -120,18 +120,18 @@ class Column:
 
     def check_labels(self) -> None:
         """Refuse text that is mostly numbers or dates, unless declared categorical."""
-        is_text = self.declared_levels is None and self._present.dtype == object
+        is_text = self.declared_levels is None and self.present.dtype == object
         if is_text and self.kind == "category":
             codes, levels = self.factorize()
             check_text(self.name, levels, np.bincount(codes[codes >= 0]))
 
     @cached_property
     def _ids(self) -> Array:
-        return _as_ids(self._present)
+        return _as_ids(self.present)
 
     @cached_property
     def _numbers(self) -> Array:
-        values = self._present
+        values = self.present
         if self.is_temporal:
             values = (values - _EPOCH if values.dtype.kind == "M" else values) / _DAY
         elif values.dtype == object:
@@ -170,7 +170,7 @@ class Column:
         return spread
 
     def _check_scalars(self) -> None:
-        for each in set(map(type, self._present)):
+        for each in set(map(type, self.present)):
             if issubclass(each, _NESTED):
                 raise NestedValuesError(
                     f"The column {self.name!r} has nested values, of type "

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import assert_all_finite, check_array, column_or_1d
+from scipy import sparse
+from sklearn.utils import column_or_1d
 
-from sk_tempered._table.column import is_missing
-from sk_tempered._table.table import read_column
+from sk_tempered._table.column import Column, NestedValuesError, is_missing
+from sk_tempered._table.table import read_column, read_table
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered._utils.lazy import gather
 from sk_tempered._utils.validation import is_number
@@ -17,21 +18,53 @@ from sk_tempered._utils.validation import is_number
 _TIMES = date, time, timedelta, np.datetime64, np.timedelta64
 
 
-def read_numbers(y: ArrayLike | None) -> Array:
-    """Return a regression target as finite floats."""
+def read_vector(values: Any, name: str) -> Column:
+    """Read one value a row. A target may be a table of one column, with a warning."""
+    values = gather(values)
+    if isinstance(values, list | tuple) and np.ndim(values[:1]) == 2:
+        values = np.array(values, dtype=object)
+    shape = getattr(values, "shape", ())
+    if len(shape) < 2 and not sparse.issparse(values):
+        return read_column(values, name)
+    if shape[1:] != (1,) or name != "y" or sparse.issparse(values):
+        raise ValueError(
+            f"{name} should be a 1d array, dense and with one value per row; got the "
+            f"shape {shape}."
+        )
+    column_or_1d(np.empty((1, 1)), warn=True)
+    return read_table(values, name).column(0)
+
+
+def read_numbers(y: ArrayLike | None, name: str = "y") -> Array:
+    """Return a regression target, or the like, as finite floats."""
     if y is None:
         raise ValueError(
             "A regressor requires y to be passed, but the target y is None."
         )
-    values = column_or_1d(with_nan(gather(y)), warn=True)
-    if values.dtype.kind not in "biuf" and (kind := _other_kind(values)):
-        raise ValueError(
-            f"y must hold numbers, not {kind}. Give ordered labels their ranks, and "
-            "turn dates and durations into numbers in a unit of your choice."
-        )
-    values = values.astype(np.float64, copy=False)
-    assert_all_finite(values, input_name="y")
+    if type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuf":
+        values = y.astype(np.float64, copy=False)
+    else:
+        values = _plain_numbers(read_vector(y, name), name)
+    if not np.isfinite(values).all():
+        found = "NaN" if np.isnan(values).any() else "infinity"
+        raise ValueError(f"Input {name} contains {found}.")
     return values
+
+
+def _plain_numbers(column: Column, name: str) -> Array:
+    """Refuse dates and durations too: only the user knows which unit is meant."""
+    try:
+        if not column.is_temporal:
+            return column.numbers()
+        found = "dates or durations"
+    except NestedValuesError:
+        found = "nested values"
+    except ValueError:
+        found = "text or categories"
+    raise ValueError(
+        f"{name} must hold numbers, not {found}. Give ordered labels their ranks, and "
+        "turn dates and durations into numbers in a unit of your choice."
+    )
 
 
 def check_numeric_columns(X: MatrixLike, argument: str = "X") -> None:
@@ -108,12 +141,7 @@ def check_per_row(name: str, values: ArrayLike | None, n_rows: int) -> Array:
         return np.ones(n_rows)
     if is_number(values):
         values = np.full(n_rows, values)
-    if np.asarray(values := with_nan(gather(values))).dtype.kind in "Mm":
-        raise ValueError(
-            f"{name} must hold numbers, not dates or durations. Turn them into numbers "
-            "in a unit of your choice."
-        )
-    checked = check_array(values, ensure_2d=False, dtype=np.float64, input_name=name)
+    checked = read_numbers(values, name)
     if checked.shape != (n_rows,):
         raise ValueError(
             f"{name} must have shape ({n_rows},), one value per row; "

@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import assert_all_finite, column_or_1d
-from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils import assert_all_finite
 from sklearn.utils.multiclass import check_classification_targets
 
-from sk_tempered._table.inputs import check_same_length, check_sample_weight, with_gaps
+from sk_tempered._table.inputs import (
+    check_same_length,
+    check_sample_weight,
+    read_vector,
+)
 from sk_tempered._typing import Array
-from sk_tempered._utils.lazy import gather
 from sk_tempered._utils.validation import check_option, check_positive
 from sk_tempered._utils.warnings import warn
 
@@ -25,17 +27,16 @@ def read_labels(y: Any) -> Array:
         raise ValueError(
             "A classifier requires y to be passed, but the target y is None."
         )
-    y = with_gaps(gather(y))
-    if hasattr(y, "isna"):
-        if np.any(np.asarray(y.isna())):
-            raise ValueError("y contains a missing label (NaN or NA).")
-        y = y.to_numpy()  # scikit-learn would turn nullable types into floats
-    labels = column_or_1d(y, warn=True)
-    if labels.dtype == object:
-        if any(label is None or label != label for label in labels):
-            raise ValueError("y contains a missing label (NaN or None).")
-        if not any(isinstance(label, str) for label in labels):
-            labels = np.array(labels.tolist())
+    if type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuUS":
+        return y
+    if isinstance(y, list | tuple) and set(map(type, y)) == {str}:
+        return np.array(y)
+    column = read_vector(y, "y")
+    if column.is_missing().any():
+        raise ValueError("y contains NaN, None or NA: a missing label.")
+    labels = column.present
+    if labels.dtype == object and not any(isinstance(each, str) for each in labels):
+        labels = np.array(labels.tolist())
     assert_all_finite(labels, input_name="y")
     return labels
 
@@ -72,7 +73,15 @@ def _class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:
     if isinstance(class_weight, dict):
         for label, factor in class_weight.items():
             check_positive(f"class_weight[{label!r}]", factor, zero=True)
-        return compute_class_weight(class_weight, classes=classes, y=classes)
+        labels = classes.tolist()
+        strays = [label for label in class_weight if label not in labels]
+        # A fold may lack a class, but a stray key beside a class without one is a slip.
+        if strays and (unweighted := [c for c in labels if c not in class_weight]):
+            raise ValueError(
+                f"The classes, {unweighted}, are not in class_weight, which has "
+                f"{strays} instead."
+            )
+        return np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
     check_option("class_weight, unless a dict,", class_weight, ["balanced", None])
     if class_weight is None:
         return np.ones(len(classes))

@@ -121,9 +121,9 @@ def refuse_lazy(data: Any, name: str) -> None:
         )
 
 
-def row_index(data: Any) -> Any:
-    """Return the index of a pandas or Dask frame or series, or else None."""
-    return data.index if hasattr(type(data), "loc") and hasattr(data, "index") else None
+def has_index(data: Any) -> bool:
+    """Tell whether this is a pandas or Dask frame or series, whose rows have labels."""
+    return hasattr(type(data), "loc") and hasattr(data, "index")
 
 
 def is_series(values: Any) -> bool:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from sk_tempered._table.libraries import has_index
 from sk_tempered._utils.lazy import gather, is_dask
 from sk_tempered._utils.warnings import warn
 
@@ -29,7 +30,7 @@ def paired(method: Method) -> Method:
 
     @functools.wraps(method)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if any(is_dask(each) or _has_index(each) for each in [*args, *kwargs.values()]):
+        if any(is_dask(each) or has_index(each) for each in [*args, *kwargs.values()]):
             given = signature.bind(*args, **kwargs).arguments
             columns = {
                 name: value
@@ -52,7 +53,7 @@ def settled(X: Any) -> Any:
 
 
 def _warn_of_other_orders(arguments: dict[str, Any]) -> None:
-    indexes = [(name, v.index) for name, v in arguments.items() if _has_index(v)]
+    indexes = [(name, v.index) for name, v in arguments.items() if has_index(v)]
     for name, index in indexes[1:]:
         if _is_reordered(indexes[0][1], index):
             warn(
@@ -80,14 +81,14 @@ def _check_pairs(X: Any, columns: dict[str, Any]) -> None:
             "Call frame = frame.persist() on the one frame that holds them all, or "
             "write it to Parquet and read that. Then select each from it."
         )
-    index = gather(X.index) if _has_index(X) else None
+    index = gather(X.index) if has_index(X) else None
     for name, column in columns.items():
         _check_order(X, index, name, column)
 
 
 def _check_order(X: Any, index: Any, name: str, column: Any) -> None:
     """Refuse a column whose index, or lack of one, shows another order than X's."""
-    if index is not None and _has_index(column):
+    if index is not None and has_index(column):
         other = gather(column.index)
         if len(index) != len(other) or index.equals(other):
             return
@@ -106,12 +107,8 @@ def _check_order(X: Any, index: Any, name: str, column: Any) -> None:
             )
 
 
-def _has_index(data: Any) -> bool:
-    return hasattr(data, "loc") and hasattr(data, "index")
-
-
 def _was_sorted_on_entry(data: Any) -> bool:
-    if not (is_dask(data) and _has_index(data)):
+    if not (is_dask(data) and has_index(data)):
         return False
     # A table that is merged into the rows may be sorted; only the rows' own counts.
     source = data.expr
@@ -125,7 +122,7 @@ def _was_sorted_on_entry(data: Any) -> bool:
 
 
 def _may_be_sorted_too(data: Any) -> bool:
-    if _has_index(data):
+    if has_index(data):
         return _was_sorted_on_entry(data)
     return _runs(data, ["frompandas"])  # an array made from a Dask frame
 

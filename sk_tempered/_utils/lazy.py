@@ -5,10 +5,15 @@ from typing import Any
 
 def is_dask(data: Any) -> bool:
     """Tell whether ``data`` is a Dask collection."""
-    # xarray's types have the method even when their values are in memory.
     if not hasattr(type(data), "__dask_graph__"):
         return False
-    return not hasattr(type(data), "dims") or data.__dask_graph__() is not None
+    # xarray's types have the method even when their values are in memory.
+    return not is_xarray(data) or data.__dask_graph__() is not None
+
+
+def is_xarray(data: Any) -> bool:
+    """Ask the type, since a frame has an attribute for each of its columns."""
+    return hasattr(type(data), "dims")
 
 
 def gather(column: Any) -> Any:

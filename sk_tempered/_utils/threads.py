@@ -6,8 +6,13 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from joblib import effective_n_jobs
+from scipy.stats import qmc
 
 from sk_tempered._utils.validation import check_n_jobs
+
+# SciPy 1.12 publishes its table of Sobol directions before it has filled it, so two
+# first uses at once get wrong points. An import runs in one thread alone.
+qmc.Sobol(1, scramble=False)
 
 
 class Workers(NamedTuple):

@@ -1,4 +1,5 @@
 import copy
+import inspect
 import io
 import json
 import pickle
@@ -13,7 +14,7 @@ from sklearn.base import BaseEstimator, clone
 import sk_tempered
 from tests import zoo
 from tests.stored import uses
-from tests.stored.interface import describe
+from tests.stored.interface import MODULES, describe
 
 STORED = sorted(Path(__file__).parent.glob("*/*.pickle"))
 CHANGELOG = (Path(__file__).parents[2] / "CHANGELOG.md").read_text("utf-8")
@@ -97,3 +98,10 @@ def test_pickles_are_plain_versioned_and_can_be_memory_mapped(name, tmp_path):
     for restored in mapped, Inspector(io.BytesIO(pickle.dumps(model))).load():
         assert_allclose(zoo.outputs(restored, X), expected, rtol=1e-12)
     assert_array_equal(zoo.outputs(model, X), expected)
+
+
+def test_the_source_of_public_classes_can_be_shown():
+    for module in MODULES:
+        for name in module.__all__:
+            if isinstance(member := getattr(module, name), type):
+                assert f"class {member.__name__}" in inspect.getsource(member)

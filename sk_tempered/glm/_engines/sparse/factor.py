@@ -1,8 +1,9 @@
 """The factored precision of the random effects, given the fixed ones."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
@@ -20,9 +21,22 @@ _ROWS_PER_CALL = 2**13
 _thread_pools = cache(ThreadpoolController)
 
 
-def one_blas_thread() -> Any:
-    """Return a context in which SciPy's threads, for the tail, can't fight NumPy's."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep SciPy's threads, for the tail, from fighting NumPy's.
+
+    The limit may hold for the whole process. So a library that is at one thread already
+    is left alone: restoring that count could outlast another thread's own restoring.
+    """
+    pools = _thread_pools().select(user_api="blas").lib_controllers
+    counts = [(pool, n) for pool in pools if (n := pool.get_num_threads() or 1) > 1]
+    try:
+        for pool, _ in counts:
+            pool.set_num_threads(1)
+        yield
+    finally:
+        for pool, count in counts:
+            pool.set_num_threads(count)
 
 
 @record("glm.mixed.factor")
