@@ -9,7 +9,7 @@ import numpy as np
 from scipy.stats import zscore
 
 from sk_tempered._typing import Array
-from sk_tempered.imputation._columns import Column, Ordered
+from sk_tempered.imputation._variables import Ordered, Variable
 
 _SKEW = 0.5
 _ALIKE = 0.97  # a correlation at which the value can stand for its logarithm
@@ -37,7 +37,7 @@ class Bend(NamedTuple):
 
 
 def choose_bends(
-    columns: list[Column], own: dict[int, Array], table: Array
+    columns: list[Variable], own: dict[int, Array], table: Array
 ) -> dict[int, Bend]:
     """Bend the skewed ones among the ordered numbers that have ``own`` features."""
     bends, needed = {}, _CELLS_PER_FEATURE * sum(map(len, own.values()))

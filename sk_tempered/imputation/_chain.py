@@ -12,10 +12,10 @@ import numpy as np
 from sk_tempered._kernels.augmentation import move_cells
 from sk_tempered._typing import Array
 from sk_tempered._utils.threads import spans
-from sk_tempered.imputation._columns import feature_spans
 from sk_tempered.imputation._discrete import FirstTierCells, OutcomeCells
 from sk_tempered.imputation._normal import JITTER
 from sk_tempered.imputation._target import Target
+from sk_tempered.imputation._variables import feature_spans
 
 
 class Parameters(NamedTuple):

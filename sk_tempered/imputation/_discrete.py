@@ -6,15 +6,15 @@ import numpy as np
 
 from sk_tempered._typing import Array
 from sk_tempered.imputation._calibration import Calibration, log_ratios
-from sk_tempered.imputation._columns import (
+from sk_tempered.imputation._laplace import draw_near
+from sk_tempered.imputation._outcomes import Logit
+from sk_tempered.imputation._target import Target
+from sk_tempered.imputation._variables import (
     Categorical,
     Ordered,
     choose,
     feature_spans,
 )
-from sk_tempered.imputation._laplace import draw_near
-from sk_tempered.imputation._outcomes import Logit
-from sk_tempered.imputation._target import Target
 
 _NEIGHBOURS = 8  # terms with a slope of their own in a column's calibration
 _CELLS_PER_SLOPE = 50

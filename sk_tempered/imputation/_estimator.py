@@ -1,6 +1,7 @@
 """Imputation of tables with columns of mixed types."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -23,18 +24,16 @@ from sk_tempered._utils.warnings import warn
 from sk_tempered.completion._base import LowRankEstimator
 from sk_tempered.completion._solver.moments import FullMoments
 from sk_tempered.completion._solver.noise import ColumnNoise
-from sk_tempered.imputation._columns import Column
-from sk_tempered.imputation._frames import as_objects, is_frame, with_columns
 from sk_tempered.imputation._reading import (
-    as_frame_like,
-    as_numbers,
-    has_text,
+    code_table,
     learn_table,
     read_bound,
-    read_table,
+    read_source,
 )
 from sk_tempered.imputation._sampling import draw_tables
 from sk_tempered.imputation._training import MAX_FULL_WIDTH, train
+from sk_tempered.imputation._variables import TEMPORAL, Variable
+from sk_tempered.imputation._writing import as_floats, as_objects, as_source, with_marks
 
 
 class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
@@ -198,7 +197,9 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
             check_flag(name, getattr(self, name))
         check_option("covariance", self.covariance, ("auto", "full", "low_rank"))
         rng = make_generator(self.random_state)
-        table, columns = learn_table(self, X)
+        source = read_source(self, X, reset=True)
+        table, columns = learn_table(source, self.missing_values, self.column_types)
+        self._header = source.header
         self._bounds(columns)
         with threads(self.n_jobs) as workers:
             self._model, solution, wild = train(
@@ -216,10 +217,12 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
         self.outliers_ = np.argwhere(wild)
         self.noise_variance_ = self._model.unexplained_variance()
         self.n_components_ = self._model.factors.rank
-        self.indicator_ = None
+        self._marked = None
         if self.add_indicator:
-            indicator = MissingIndicator(error_on_new=False)
-            self.indicator_ = indicator.set_output(transform="default").fit(table)
+            self._marked = np.flatnonzero(np.isnan(table).any(axis=0))
+        self._returns_floats = all(
+            c.labels is None and c.type not in TEMPORAL for c in columns
+        )
         self._store_path(solution)
         return self
 
@@ -228,6 +231,17 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
         """Each column's labels, in their order, or None if it holds plain numbers."""
         check_is_fitted(self)
         return [c.labels and list(c.labels) for c in self._model.columns]
+
+    @property
+    def indicator_(self) -> MissingIndicator | None:
+        """What ``add_indicator`` appends."""
+        check_is_fitted(self)
+        if self._marked is None:
+            return None
+        row = np.zeros((1, self.n_features_in_))
+        row[0, self._marked] = np.nan
+        indicator = MissingIndicator(error_on_new=False)
+        return indicator.set_output(transform="default").fit(row)
 
     def transform(self, X: MatrixLike, return_std: bool = False) -> Any:
         """Fill in the missing cells.
@@ -254,7 +268,8 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
         check_is_fitted(self)
         model = self._model
         columns = model.columns
-        table, bounds = read_table(self, X, columns), self._bounds(columns)
+        source, bounds = read_source(self, X, reset=False), self._bounds(columns)
+        table = code_table(source, self.missing_values, columns)
         holes = np.isnan(table)
         with threads(self.n_jobs) as workers:
             values, std = model.predict(table, return_std, workers)
@@ -263,16 +278,14 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
                 rng = make_generator(self.random_state)
                 values = draw_tables(model, table, 1, None, bounds, rng, workers)[0]
         values = np.where(holes, values.clip(*bounds), table)
-        marks = np.empty((len(table), 0))
-        if self.indicator_ is not None:
-            marks = self.indicator_.transform(table)
-        if has_text(columns):
-            names = self.get_feature_names_out()[len(columns) :]
-            filled = with_columns(
-                as_frame_like(X, holes, values, columns), names, marks
-            )
+        is_array = source.header.labels is None
+        if self._returns_floats or (is_array and all(map(_is_number, columns))):
+            filled = as_floats(source, values, columns)
         else:
-            filled = np.hstack([as_numbers(X, values, columns), marks])
+            filled = as_source(source, holes, values, columns)
+        if self._marked is not None:
+            names = self.get_feature_names_out()[len(columns) :]
+            filled = with_marks(filled, names, holes[:, self._marked].astype(float))
         return (filled, std) if return_std else filled
 
     def sample(
@@ -309,22 +322,21 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
             The tables. The array holds floats, or objects if a column holds text.
         """
         check_flag("as_frame", as_frame)
-        if as_frame and not is_frame(X):
-            raise ValueError(
-                "as_frame=True needs X to be a pandas or polars DataFrame."
-            )
         check_is_fitted(self)
         check_count("n", n)
         check_count("n_steps", n_steps, also=[None])
         columns, rng = self._model.columns, make_generator(random_state)
-        table, bounds = read_table(self, X, columns), self._bounds(columns)
+        source, bounds = read_source(self, X, reset=False), self._bounds(columns)
+        table = code_table(source, self.missing_values, columns)
+        if as_frame and source.header.labels is None:
+            raise ValueError("as_frame=True needs X to be a data frame.")
         self._warn_if_too_wide()
         with threads(self.n_jobs) as workers:
             draws = draw_tables(self._model, table, n, n_steps, bounds, rng, workers)
-        if not (as_frame or has_text(columns)):
-            return as_numbers(X, draws, columns)
-        frames = [as_frame_like(X, np.isnan(table), draw, columns) for draw in draws]
-        return frames if as_frame else np.array([as_objects(frame) for frame in frames])
+        if not as_frame and all(map(_is_number, columns)):
+            return as_floats(source, draws, columns)
+        frames = [as_source(source, np.isnan(table), draw, columns) for draw in draws]
+        return frames if as_frame else np.array(list(map(as_objects, frames)))
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """Return the names of the columns that :meth:`transform` gives.
@@ -340,9 +352,9 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
             The input names, then those of any indicators.
         """
         names = super().get_feature_names_out(input_features)
-        if self.indicator_ is None:
+        if self._marked is None:
             return names
-        return np.concatenate([names, self.indicator_.get_feature_names_out(names)])
+        return np.append(names, "missingindicator_" + names[self._marked])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -364,19 +376,23 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
                     "accept these draws."
                 )
 
-    def _bounds(self, columns: list[Column]) -> Array:
+    def _bounds(self, columns: list[Variable]) -> Array:
         """Return a row of lower bounds and a row of upper ones."""
-        names = list(getattr(self, "feature_names_in_", range(len(columns))))
         bounds = [
-            read_bound("min_value", self.min_value, names, -np.inf),
-            read_bound("max_value", self.max_value, names, np.inf),
+            read_bound("min_value", self.min_value, self._header, -np.inf),
+            read_bound("max_value", self.max_value, self._header, np.inf),
         ]
         if not np.all(bounds[0] < bounds[1]):
             raise ValueError("min_value must be below max_value for every feature.")
-        numeric = [column.is_numeric for column in columns]
+        numeric = [c.is_numeric and c.type != "date" for c in columns]
         return np.array(
             [
                 np.where(numeric, bounds[0], -np.inf),
                 np.where(numeric, bounds[1], np.inf),
             ]
         )
+
+
+def _is_number(variable: Variable) -> bool:
+    labels = variable.labels or ()
+    return variable.type not in TEMPORAL and all(isinstance(x, Real) for x in labels)

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from sk_tempered._table import Column
 from sk_tempered._typing import Array
-from sk_tempered.imputation._columns import (
+from sk_tempered.imputation._variables import (
     Categorical,
-    Column,
     Continuous,
     Ordered,
+    Variable,
 )
-from sk_tempered.imputation._frames import Series
 
 TYPES = "continuous", "positive", "count", "binary", "ordered", "categorical"
 
@@ -23,27 +23,33 @@ _ENOUGH = 10  # observed cells, to conclude anything from what they have in comm
 _POWERS = 0.0, 0.25, 0.5
 
 
-def infer_column(
-    series: Series, cells: Array, labels: list[Any] | None, wanted: str | None
-) -> Column:
+def infer_variable(
+    column: Column, cells: Array, labels: list[Any] | None, wanted: str | None
+) -> Variable:
     """Describe a column of the table, as the ``wanted`` type if there is one."""
     values = np.sort(cells[~np.isnan(cells)])
-    kind = wanted or series.declared
+    dtype, kind = column.factorize()[1].dtype, wanted
+    if not kind and (column.is_ordered or (dtype.kind == "b" and not labels)):
+        kind = "ordered" if column.is_ordered else "binary"
     if labels is not None or kind in ("binary", "ordered", "categorical"):
-        return _discrete(series, values, labels, kind or "categorical")
+        return _discrete(column, values, labels, kind or "categorical")
     whole = bool((values == np.round(values)).all())
     if kind in ("positive", "count") and (values < 0).any():
-        raise ValueError(f"Column {series.name!r} is {kind!r} but holds {values[0]:g}.")
+        raise ValueError(f"Column {column.name!r} is {kind!r} but holds {values[0]:g}.")
     if kind == "count" and not whole:
-        raise ValueError(f"Column {series.name!r} is 'count' but holds fractions.")
-    lower, upper = series.limits
+        raise ValueError(f"Column {column.name!r} is 'count' but holds fractions.")
+    if column.is_temporal:
+        return Continuous("date" if dtype.kind == "M" else "duration", whole=whole)
+    lower, upper, is_integer = -np.inf, np.inf, dtype.kind in "iu"
+    if is_integer:
+        lower, upper = float(np.iinfo(dtype).min), float(np.iinfo(dtype).max)
     if kind == "continuous" or (
         kind is None and (len(values) < 2 or values[0] == values[-1])
     ):
-        return Continuous("continuous", lower, upper, series.whole)
+        return Continuous("continuous", lower, upper, is_integer)
 
     enough = len(values) >= _ENOUGH
-    whole = series.whole or kind == "count" or (whole and enough and kind is None)
+    whole = is_integer or kind == "count" or (whole and enough and kind is None)
     if kind or (enough and values[0] >= 0):
         lower, kind = 0.0, kind or ("count" if whole else "positive")
         if whole and wanted != "count" and len(values) and values[0] > 0:
@@ -56,21 +62,21 @@ def infer_column(
             len(values), 5 * _MAX_GROUPS
         ):
             kind = "binary" if len(distinct) == 2 else "ordered"
-            return _discrete(series, values, None, kind)
+            return _discrete(column, values, None, kind)
     if not enough or values[0] == values[-1]:
         return Continuous(kind or "continuous", lower, upper, whole)
-    return _by_shape(series, values, kind or "continuous", lower, upper, whole)
+    return _by_shape(column, values, kind or "continuous", lower, upper, whole)
 
 
 def _by_shape(
-    series: Series, values: Array, kind: str, lower: float, upper: float, whole: bool
-) -> Column:
+    column: Column, values: Array, kind: str, lower: float, upper: float, whole: bool
+) -> Variable:
     """Choose a normal law, one for a power of the values, or no law but their own."""
     quantiles = _thinned(values)
     cut = len(quantiles) // 50 + 1  # so that a few wild cells have no say
     body = quantiles[cut:-cut]
     if _largest_heap(values) >= max(5, len(values) / 20) or body[0] == body[-1]:
-        return _discrete(series, values, None, kind)
+        return _discrete(column, values, None, kind)
     if lower < 0:
         return Continuous(kind, lower, upper, whole)
     unit = body[-1]
@@ -79,7 +85,7 @@ def _by_shape(
     if skewness < 0.25 + 2 / np.sqrt(len(values)):
         margin = min(mean, upper / unit - mean) / std
         if ndtr(-margin) > 0.015 and len(values) >= 5 * _ENOUGH:  # as a uniform law
-            return _discrete(series, values, None, kind)
+            return _discrete(column, values, None, kind)
         return Continuous(kind, lower, upper, whole)
     shift = 0.5 if whole else 0.0 if values[0] else values[values > 0][0] / 2
     scores = ndtri((np.arange(len(quantiles)) + 0.5) / len(quantiles))[cut:-cut]
@@ -107,16 +113,18 @@ def _thinned(values: Array) -> Array:
 
 
 def _discrete(
-    series: Series, values: Array, labels: list[Any] | None, kind: str
+    column: Column, values: Array, labels: list[Any] | None, kind: str
 ) -> Ordered:
     if not len(values):
-        values = np.arange(len(labels or series.levels), dtype=np.float64)
+        values = np.arange(
+            len(labels) if labels else 2 * (kind == "binary"), dtype=np.float64
+        )
     if not len(values):
-        raise ValueError(f"Column {series.name!r} has no value and no level to impute.")
+        raise ValueError(f"Column {column.name!r} has no value and no level to impute.")
     support, counts = np.unique(values, return_counts=True)
     if kind == "binary" and len(support) > 2:
         raise ValueError(
-            f"Column {series.name!r} is 'binary' but holds {len(support)} values."
+            f"Column {column.name!r} is 'binary' but holds {len(support)} values."
         )
     if kind == "categorical":
         # Labels too rare to learn from, such as names, share the last group.

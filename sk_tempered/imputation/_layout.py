@@ -21,10 +21,10 @@ from sk_tempered._kernels.augmentation import Terms
 from sk_tempered._typing import Array
 from sk_tempered._utils.threads import Workers
 from sk_tempered.imputation._bends import Bend, choose_bends
-from sk_tempered.imputation._columns import Continuous, Ordered, feature_spans
 from sk_tempered.imputation._model import Model
 from sk_tempered.imputation._outcomes import choose_outcomes
 from sk_tempered.imputation._tiers import CURVATURE, Curve, choose_tiers
+from sk_tempered.imputation._variables import Continuous, Ordered, feature_spans
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,10 +9,10 @@ from sk_tempered._storage import record
 from sk_tempered._table.inputs import check_no_overflow
 from sk_tempered._typing import Array
 from sk_tempered._utils.threads import Workers
-from sk_tempered.imputation._columns import Column, feature_spans, features_of
 from sk_tempered.imputation._low_rank import Factors, Scaling
 from sk_tempered.imputation._normal import Normal
 from sk_tempered.imputation._outliers import Screen
+from sk_tempered.imputation._variables import Variable, feature_spans, features_of
 
 
 @record("imputer.model")
@@ -24,7 +24,7 @@ class Model:
     draws of its parameters need. A model stored by 0.2.0 has no ``screen``.
     """
 
-    columns: list[Column]
+    columns: list[Variable]
     scaling: Scaling
     factors: Factors
     screen: Screen | None = None

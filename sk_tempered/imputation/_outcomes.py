@@ -14,8 +14,8 @@ from typing import Self
 import numpy as np
 
 from sk_tempered._typing import Array
-from sk_tempered.imputation._columns import Ordered
 from sk_tempered.imputation._laplace import Expansion, approach_mode
+from sk_tempered.imputation._variables import Ordered
 
 _PRECISION = 0.05  # of the prior on each parameter, for standardised terms
 _MOST_FEATURES = 5  # of an outcome, since each has a slope on every covariate

@@ -1,106 +1,83 @@
-"""From the user's input to a table of floats, with labels coded, and back."""
+"""From the user's table to one of floats, with its labels coded."""
 
 import re
-from collections.abc import Mapping, Sequence
-from numbers import Integral, Real
+from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
-from sklearn.utils.validation import validate_data
 
-from sk_tempered._table.inputs import check_numeric_columns, is_missing, with_nan
+from sk_tempered._table import Column, Header, IdIndex, Table, read_features
+from sk_tempered._table.column import is_missing
+from sk_tempered._table.text import reads_as_float
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered._utils.lazy import refuse_dask
 from sk_tempered._utils.validation import check_memory, check_option
 from sk_tempered._utils.warnings import warn
-from sk_tempered.imputation._columns import UNSEEN, Column
-from sk_tempered.imputation._frames import (
-    Series,
-    blanked,
-    is_frame,
-    read_frame,
-    write_frame,
-)
-from sk_tempered.imputation._inference import TYPES, infer_column
+from sk_tempered.imputation._inference import TYPES, infer_variable
+from sk_tempered.imputation._variables import Variable
 
 _COPIES = 12  # of a table, at a fit's peak
 _NUMERIC = "continuous", "positive", "count"
 
 
-def learn_table(imputer: Any, X: MatrixLike) -> tuple[Array, list[Column]]:
+def read_source(imputer: Any, X: MatrixLike, reset: bool) -> Table:
+    """Read X, refusing what is sparse, lazy or too large."""
+    refuse_dask(imputer, X)
+    if issparse(X):
+        raise TypeError("X must be dense, but it is sparse. Call X.toarray() first.")
+    source = read_features(imputer, X, reset=reset)
+    check_table_room(source.n_rows, source.header.width)
+    return source
+
+
+def learn_table(
+    source: Table, marker: Any, column_types: Any
+) -> tuple[Array, list[Variable]]:
     """Return the table to fit, and the type of each column."""
-    all_series = _split(imputer, X, reset=True)
-    types = _wanted_types(imputer.column_types, [series.name for series in all_series])
-    table, columns = np.empty((len(all_series[0].cells), len(all_series))), []
-    for j, series in enumerate(all_series):
-        labels = _labels(series, types.get(j))
-        table[:, j] = cells = _code(series, labels)
-        columns.append(infer_column(series, cells, labels, types.get(j)))
-    return table, columns
+    types = _wanted_types(column_types, source.header)
+    table, variables = np.empty((source.n_rows, source.header.width)), []
+    for j in range(source.header.width):
+        column = _without(source.column(j), marker)
+        labels = _labels(column, types.get(j))
+        table[:, j] = cells = _code(column, labels)
+        variables.append(infer_variable(column, cells, labels, types.get(j)))
+    return table, variables
 
 
-def read_table(imputer: Any, X: MatrixLike, columns: list[Column]) -> Array:
+def code_table(source: Table, marker: Any, variables: list[Variable]) -> Array:
     """Return new rows as a table, coded as in ``fit``."""
-    all_series = _split(imputer, X, reset=False)
-    table = np.empty((len(all_series[0].cells), len(columns)))
-    for j, (series, column) in enumerate(zip(all_series, columns, strict=True)):
-        table[:, j] = _code(series, column.labels)
-        if column.labels and column.width and (table[:, j] == UNSEEN).any():
-            unseen = series.cells[table[:, j] == UNSEEN][0]
+    table = np.empty((source.n_rows, len(variables)))
+    for j, variable in enumerate(variables):
+        column = _without(source.column(j), marker)
+        table[:, j] = _code(column, variable.labels)
+        if variable.labels and variable.width and (unseen := table[:, j] < 0).any():
+            codes, levels = column.factorize()
             warn(
-                f"Column {series.name!r} has labels that fit never saw, such as "
-                f"{unseen!r}. They are kept, but tell nothing about their rows."
+                f"Column {column.name!r} has labels that fit never saw, such as "
+                f"{levels.tolist()[codes[unseen][0]]!r}. They are kept, but tell "
+                "nothing about their rows."
             )
     return table
 
 
-def read_bound(setting: str, bound: Any, names: Sequence[Any], default: float) -> Array:
+def read_bound(setting: str, bound: Any, header: Header, default: float) -> Array:
     """Return a bound for each column, or one for all."""
     # A pandas Series goes by position, unless its labels name columns.
     named = hasattr(bound, "iloc") and any(
-        isinstance(key, str) and key in names for key in bound.index
+        isinstance(key, str) and key in (header.labels or ()) for key in bound.index
     )
     if named or isinstance(bound, Mapping):
-        given = {_position(setting, key, names): value for key, value in bound.items()}
-        bound = [given.get(j, default) for j in range(len(names))]
+        given = {header.find(key, f"A key of {setting}"): v for key, v in bound.items()}
+        bound = [given.get(j, default) for j in range(header.width)]
     values = np.asarray(bound, dtype=np.float64)
-    if values.shape not in [(), (len(names),)]:
+    if values.shape not in [(), (header.width,)]:
         raise ValueError(
             "min_value and max_value must be numbers or have one for each of the "
-            f"{len(names)} features."
+            f"{header.width} features."
         )
     return values
-
-
-def has_text(columns: list[Column]) -> bool:
-    """Tell whether any label is no number, so that results can't be floats."""
-    return any(not isinstance(label, Real) for c in columns for label in c.labels or ())
-
-
-def as_numbers(X: MatrixLike, tables: Array, columns: list[Column]) -> Array:
-    """Put numeric labels in the place of their codes, in one table or many."""
-    for j, column in enumerate(columns):
-        if column.labels is not None:
-            codes = tables[..., j].astype(np.intp)
-            tables[..., j] = np.array(column.labels, np.float64)[codes]
-            if (unseen := codes == UNSEEN).any():
-                given = read_frame(X)[j].cells if is_frame(X) else np.asarray(X)[:, j]
-                tables[..., j] = np.where(
-                    unseen, given.astype(np.float64), tables[..., j]
-                )
-    return tables
-
-
-def as_frame_like(X: Any, holes: Array, table: Array, columns: list[Column]) -> Any:
-    """Copy the frame ``X``, with the table's values in its holes."""
-    if not is_frame(X):
-        raise ValueError("X must be a DataFrame, since the one in fit held text.")
-    values = [cells[missing] for cells, missing in zip(table.T, holes.T, strict=True)]
-    for j, column in enumerate(columns):
-        if column.labels is not None:
-            values[j] = np.array(column.labels, object)[values[j].astype(np.intp)]
-    return write_frame(X, holes, values)
 
 
 def check_table_room(n_rows: int, width: int) -> None:
@@ -110,51 +87,30 @@ def check_table_room(n_rows: int, width: int) -> None:
     check_memory(what, 8 * _COPIES * n_rows * width, advice)
 
 
-def _split(imputer: Any, X: MatrixLike, reset: bool) -> list[Series]:
-    refuse_dask(imputer, X)
-    if len(shape := getattr(X, "shape", ())) == 2 and not issparse(X):
-        check_table_room(*shape)
-    marker = imputer.missing_values
-    if is_frame(X) and min(X.shape) > 0:
-        validate_data(imputer, X, reset=reset, skip_check_array=True)
-        all_series = read_frame(X)
-    else:
-        if isinstance(marker, str):
-            raise ValueError(
-                "missing_values must be a number unless X is a DataFrame; "
-                f"got {marker!r}."
-            )
-        check_numeric_columns(X)
-        floats = [np.float64, np.float32]  # missing_values is compared before widening
-        array = validate_data(
-            imputer,
-            with_nan(X),
-            reset=reset,
-            dtype=floats,
-            ensure_all_finite="allow-nan",
-        )
-        all_series = [Series(j, cells) for j, cells in enumerate(array.T)]
+def _without(column: Column, marker: Any) -> Column:
+    """Make missing the cells that hold the marker, as itself or as text."""
     if is_missing(marker):
-        return all_series
+        return column
     if not isinstance(marker, Real | str):
         raise ValueError(
             f"missing_values must be a number or a string; got {marker!r}."
         )
-    return [_without(series, marker) for series in all_series]
+
+    def marks(levels: Array) -> Array:
+        if levels.dtype != object:
+            comparable = levels.dtype.kind in "iuf" and not isinstance(marker, str)
+            return levels == marker if comparable else np.zeros(len(levels), bool)
+        found = [marker in (x, float(x) if reads_as_float(x) else x) for x in levels]
+        return np.array(found, bool)
+
+    (codes, levels), declared = column.factorize(), column.declared_levels
+    missing = np.append(marks(levels), True)[codes]
+    declared = None if declared is None else declared[~marks(declared)]
+    cells = levels[codes[~missing]]
+    return Column(column.name, cells, missing, declared, column.is_ordered)
 
 
-def _without(series: Series, marker: Any) -> Series:
-    cells = series.cells
-    if cells.dtype == object:
-        marked = [cell == marker or _number(cell) == marker for cell in cells]
-        levels = [level for level in series.levels if level != marker]
-        return series._replace(cells=blanked(cells, marked), levels=levels)
-    if isinstance(marker, str):
-        return series
-    return series._replace(cells=np.where(cells == float(marker), np.nan, cells))
-
-
-def _wanted_types(column_types: Any, names: Sequence[Any]) -> dict[int, str]:
+def _wanted_types(column_types: Any, header: Header) -> dict[int, str]:
     """Return the user's types by position."""
     if column_types is None:
         return {}
@@ -162,74 +118,43 @@ def _wanted_types(column_types: Any, names: Sequence[Any]) -> dict[int, str]:
         raise ValueError(
             f"column_types must map columns to types, or be None; got {column_types!r}."
         )
-    types = {}
     for key, kind in column_types.items():
         check_option(f"column_types[{key!r}]", kind, TYPES)
-        types[_position("column_types", key, names)] = kind
-    return types
+    return {header.find(k, "A key of column_types"): v for k, v in column_types.items()}
 
 
-def _position(setting: str, key: Any, names: Sequence[Any]) -> int:
-    """Find the column that a setting gives by name or position."""
-    if key in names:
-        return names.index(key)
-    if isinstance(key, Integral) and 0 <= int(key) < len(names):
-        return int(key)
-    raise ValueError(f"{setting} names {key!r}, which is no column of X.")
-
-
-def _labels(series: Series, wanted: str | None) -> list[Any] | None:
+def _labels(column: Column, wanted: str | None) -> list[Any] | None:
     """Return a column's labels in their order, or None if it holds numbers."""
-    if series.cells.dtype != object or wanted in _NUMERIC:
+    if wanted in _NUMERIC:
         return None
-    seen = {_plain(cell) for cell in series.cells if cell is not None}
-    if series.levels:
-        return [_plain(level) for level in series.levels]
-    words = sorted((label for label in seen if _number(label) is None), key=repr)
-    if series.declared is None and wanted != "categorical":
-        if not words and (wanted or not any(map(_is_padded, seen))):
+    if column.declared_levels is not None:
+        return column.declared_levels.tolist() or None
+    is_number, levels = column.kind == "number", column.factorize()[1]
+    if levels.dtype != object:
+        return None
+    if wanted != "categorical":
+        # Leading zeros mark digits as a code, such as "02139".
+        padded = any(re.fullmatch(r"0\d+", str(level)) for level in levels)
+        if is_number and (wanted or not padded):
             return None
-        if words and not wanted and len(seen) - len(words) > max(10, 3 * len(words)):
-            raise ValueError(
-                f"Column {series.name!r} holds numbers, and text such as {words[0]!r}. "
-                "If that marks a missing cell, pass it as missing_values. If it "
-                "holds labels, call it 'categorical' in column_types."
-            )
-    if wanted == "ordered" and len(seen) > 2:
+        if wanted is None:
+            column.check_labels()
+    if wanted == "ordered" and len(levels) > 2:
         raise ValueError(
-            f"Column {series.name!r} is 'ordered', but text has no order. Make it an "
+            f"Column {column.name!r} is 'ordered', but text has no order. Make it an "
             "ordered pandas Categorical or a polars Enum."
         )
-    return sorted(seen, key=repr)
+    return levels.tolist() or None
 
 
-def _code(series: Series, labels: list[Any] | None) -> Array:
-    if labels is not None:
-        codes = {label: float(code) for code, label in enumerate(labels)}
-        cells = series.cells.tolist()
-        return np.array(
-            [np.nan if is_missing(c) else codes.get(c, UNSEEN) for c in cells]
-        )
-    try:
-        numbers = series.cells.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"Column {series.name!r} must hold numbers: {error}") from None
-    if np.isinf(numbers).any():
-        raise ValueError(f"Column {series.name!r} of X contains infinity.")
-    return numbers
-
-
-def _number(cell: Any) -> float | None:
-    try:
-        return float(cell)
-    except (TypeError, ValueError):
-        return None
-
-
-def _is_padded(label: Any) -> bool:
-    """Tell whether leading zeros mark digits as a code, such as "02139"."""
-    return isinstance(label, str) and re.fullmatch(r"0\d+", label) is not None
-
-
-def _plain(label: Any) -> Any:
-    return label.item() if isinstance(label, np.generic) else label
+def _code(column: Column, labels: list[Any] | None) -> Array:
+    """Return numbers, or labels' positions. Each unseen label gets one below 0."""
+    if labels is None:
+        if np.isinf(numbers := column.numbers()).any():
+            raise ValueError(f"Column {column.name!r} of X contains infinity.")
+        return numbers
+    codes, levels = column.factorize()
+    found = IdIndex.of(labels).find(levels)
+    return np.append(np.where(found < 0, -1 - np.arange(len(found)), found), np.nan)[
+        codes
+    ]

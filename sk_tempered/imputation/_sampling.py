@@ -9,16 +9,16 @@ from sk_tempered._utils.threads import Workers, spans
 from sk_tempered._utils.validation import check_memory
 from sk_tempered._utils.warnings import warn, warn_unconverged
 from sk_tempered.imputation._chain import Chain, Parameters
-from sk_tempered.imputation._columns import (
+from sk_tempered.imputation._model import Model
+from sk_tempered.imputation._target import Target
+from sk_tempered.imputation._variables import (
     Categorical,
-    Column,
     Continuous,
+    Variable,
     choose,
     feature_spans,
     features_of,
 )
-from sk_tempered.imputation._model import Model
-from sk_tempered.imputation._target import Target
 
 _FEWEST_STEPS, _MOST_STEPS = 10, 200
 _SETTLING_STEPS, _MOST_STRETCHES = 4, 20
@@ -197,7 +197,7 @@ def _from_factors(
 
 def _alone(
     model: Model,
-    column: Column,
+    column: Variable,
     span: slice,
     shape: tuple[int, ...],
     bounds: Array,

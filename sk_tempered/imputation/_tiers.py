@@ -9,9 +9,9 @@ import numpy as np
 
 from sk_tempered._typing import Array
 from sk_tempered._utils.threads import Workers
-from sk_tempered.imputation._columns import Continuous
 from sk_tempered.imputation._inference import bend
 from sk_tempered.imputation._normal import Normal
+from sk_tempered.imputation._variables import Continuous
 
 #: The prior variance of a standardised value about a line in its power.
 CURVATURE = 0.1

@@ -10,12 +10,12 @@ from sk_tempered._utils.threads import Workers
 from sk_tempered._utils.validation import check_memory
 from sk_tempered._utils.warnings import warn
 from sk_tempered.completion._solver.ascent import Settings, Solution
-from sk_tempered.imputation._columns import Column, Continuous, features_of
 from sk_tempered.imputation._low_rank import Scaling, fit_factors
 from sk_tempered.imputation._model import Model
 from sk_tempered.imputation._normal import fit_normal
 from sk_tempered.imputation._outliers import Screen, far_limits
 from sk_tempered.imputation._reading import check_table_room
+from sk_tempered.imputation._variables import Continuous, Variable, features_of
 
 MAX_FULL_WIDTH = 200  # features, for covariance="auto"
 _ROUNDS = 3  # of fitting, then looking for wild cells
@@ -33,7 +33,7 @@ class Training(NamedTuple):
 
 def train(
     table: Array,
-    columns: list[Column],
+    columns: list[Variable],
     covariance: str,
     alpha: float,
     max_rank: int,
@@ -97,7 +97,7 @@ def train(
     return Training(model, solution, model.by_column(wild))
 
 
-def _warn_of_copies(table: Array, columns: list[Column], alpha: float) -> None:
+def _warn_of_copies(table: Array, columns: list[Variable], alpha: float) -> None:
     """Warn of equal rows, if the values are too fine for chance to explain them."""
     fine = [j for j, c in enumerate(columns) if isinstance(c, Continuous)]
     seen = np.sum(~np.isnan(table[:, fine]), axis=1) >= _WITNESSES

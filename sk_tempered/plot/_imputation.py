@@ -5,7 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from sk_tempered._table.inputs import with_nan
+from sk_tempered._table import Column, IdIndex, read_table
+from sk_tempered._table.text import reads_as_float
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
 from sk_tempered._utils.wrappers import final_model
 from sk_tempered.plot._axes import pyplot
@@ -88,24 +89,20 @@ class ImputationDisplay:
         """
         imputer = fitted_model(estimator, "column_types_", "imputes nothing.")
         X, labels = final_model(estimator, X)[1], imputer.categories_
-        draws = _coded(imputer.sample(X, n, random_state), labels)
-        table = _coded(np.asarray(with_nan(X), object), labels)
+        header, table = read_table(X).header, _coded(X, labels)
+        tables = imputer.sample(X, n, random_state, as_frame=bool(header.labels))
+        draws = np.array([_coded(drawn, labels) for drawn in tables])
         holes = (draws != table).any(axis=0)  # whatever marked them
-        names = imputer.get_feature_names_out()[: len(labels)].tolist()
         if columns is None:
             counts = holes.sum(axis=0)
             most = np.argsort(-counts, kind="stable")[:_MOST_PANELS]
-            columns = sorted(most[counts[most] > 0].tolist())
-        if not len(columns):
+            chosen = sorted(most[counts[most] > 0].tolist())
+        else:
+            chosen = [header.find(column, "One of columns") for column in columns]
+        if not chosen:
             raise ValueError("There is no column with missing cells to show.")
-        positions: dict[Any, int] = {
-            k: j for j, name in enumerate(names) for k in (j, name)
-        }
-        if unknown := [column for column in columns if column not in positions]:
-            raise ValueError(f"X has no column {unknown[0]!r}.")
-        chosen = [positions[column] for column in columns]
         return cls(
-            [names[j] for j in chosen],
+            [header.names[j] for j in chosen],
             [table[~holes[:, j], j] for j in chosen],
             [draws[:, holes[:, j], j] for j in chosen],
             [labels[j] for j in chosen],
@@ -154,25 +151,23 @@ class ImputationDisplay:
         return self
 
 
-def _coded(tables: Array, labels: list[list[Any] | None]) -> Array:
-    """Turn cells into floats: a label's position or else -1, a number or else NaN."""
-    coded = np.empty(tables.shape)
-    for j, levels in enumerate(labels):
-        cells = tables[..., j]
-        if levels is not None:
-            codes = {label: code for code, label in enumerate(levels)}
-            cells = np.frompyfunc(codes.get, 2, 1)(cells, -1)
-        elif cells.dtype == object:
-            cells = np.frompyfunc(_number, 1, 1)(cells)
-        coded[..., j] = cells
-    return coded
+def _coded(X: MatrixLike, labels: list[list[Any] | None]) -> Array:
+    """Turn cells into floats: a label's position or else below 0, a number or NaN."""
+    columns = map(read_table(X).column, range(len(labels)))
+    return np.column_stack(
+        [
+            _numbers(column) if levels is None else column.codes(IdIndex.of(levels))
+            for column, levels in zip(columns, labels, strict=True)
+        ]
+    )
 
 
-def _number(cell: Any) -> float:
-    try:
-        return float(cell)
-    except (TypeError, ValueError):
-        return np.nan
+def _numbers(column: Column) -> Array:
+    if column.kind != "category":
+        return column.numbers()
+    codes, levels = column.factorize()  # among which a word marks the holes
+    numbers = [float(level) if reads_as_float(level) else np.nan for level in levels]
+    return np.append(numbers, np.nan)[codes]
 
 
 def _shares(

@@ -185,11 +185,10 @@ def test_in_a_pipeline():
     [
         ({}, [[1.0, np.inf], [2.0, 3.0]], "infinity"),
         ({}, np.empty((0, 2)), "0 sample"),
-        ({}, [["a", 1.0]], "string"),
         ({"min_value": 1, "max_value": 0}, HOLED, "min_value must be below"),
         ({"max_value": [1, 2]}, HOLED, "each of the 8 features"),
         ({"covariance": "diagonal"}, HOLED, "covariance must be one of"),
-        ({"missing_values": "?"}, HOLED, "missing_values must be a number"),
+        ({"missing_values": [0]}, HOLED, "missing_values must be a number"),
     ],
 )
 def test_bad_input_is_refused_and_leaves_it_unfitted(settings, table, message):

@@ -5,9 +5,11 @@ import pickle
 import warnings
 from decimal import Decimal
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
@@ -17,6 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from sk_tempered import VBMatrixImputer
+from sk_tempered._table import read_table
 
 GRADES = ["low", "middle", "high"]
 
@@ -152,9 +155,7 @@ def test_numbers_kept_as_objects_or_text_are_numbers():
     assert_allclose(VBMatrixImputer(missing_values="?").fit_transform(text), expected)
     decimals = table.map(lambda x: None if np.isnan(x) else Decimal(str(x)))
     assert_allclose(VBMatrixImputer().fit_transform(decimals), expected)
-    with pytest.raises(
-        ValueError, match=r"'score' holds numbers, and text such as '\?'"
-    ):
+    with pytest.raises(ValueError, match=r"'score' is text, such as '\?'"):
         VBMatrixImputer().fit(text)
 
 
@@ -163,11 +164,11 @@ def test_numeric_labels_come_back_as_themselves():
         {"x": TRUTH["score"], "k": HOLED["ward"].map({"a": 30, "b": 7, "c": 20})}
     )
     imputer = VBMatrixImputer().fit(table)
-    assert set(imputer.transform(table)[:, 1]) <= {7, 20, 30}
+    assert imputer.transform(table)["k"].dtype == table["k"].dtype
     assert set(imputer.sample(table)[0, :, 1]) == {7, 20, 30}
     new = pd.DataFrame({"x": [np.nan], "k": pd.Categorical([99])})
     with pytest.warns(UserWarning, match="never saw"):
-        assert imputer.transform(new)[0, 1] == 99
+        assert imputer.transform(new)["k"][0] == imputer.sample(new)[0, 0, 1] == 99
 
 
 def test_new_rows_with_other_levels(imputer):
@@ -207,20 +208,74 @@ def test_in_a_pipeline_with_indicators():
     assert list(filled) == [*table, *(f"missingindicator_{name}" for name in table)]
 
 
-@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame])
-@pytest.mark.parametrize("dtype", ["datetime64[ms]", "timedelta64[ms]"])
-def test_dates_and_durations_are_refused_by_name(library, dtype):
-    times = np.arange(3).astype(dtype)
-    for cells in times, times.tolist():
-        with pytest.raises(ValueError, match="Column 'when' holds"):
-            VBMatrixImputer().fit(library({"x": [1.0, 2.0, np.nan], "when": cells}))
+LIBRARIES = [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas]
+STEPS = pd.Series(pd.to_timedelta(np.arange(40), "D"))
+START = pd.Timestamp("2020-01-01")
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize(
+    "cells",
+    [
+        STEPS,
+        (START + STEPS).astype("M8[s]"),
+        (START + STEPS).astype("M8[ns]"),
+        (START + STEPS).dt.date,
+        (START + STEPS).dt.tz_localize("UTC").dt.tz_convert("Europe/Paris"),
+        pd.Series([Decimal(k) / 4 for k in range(40)]),
+        pd.Series(
+            [Decimal(k) for k in range(40)], dtype=pd.ArrowDtype(pa.decimal128(9, 2))
+        ),
+    ],
+    ids=["durations", "seconds", "nanoseconds", "dates", "zoned", "decimals", "arrow"],
+)
+def test_dates_and_decimals_are_filled_in_their_own_dtype(library, cells):
+    whole = pd.DataFrame({"x": np.arange(40.0), "cell": cells, "text": "a"})
+    holed = library(whole.assign(cell=cells.where(np.arange(40) % 7 != 3, None)))
+    imputer = VBMatrixImputer().fit(holed)
+    expected = read_table(whole).column(1).numbers()
+    for filled in (
+        imputer.transform(holed),
+        imputer.sample(holed, 1, 0, as_frame=True)[0],
+    ):
+        assert nw.from_native(filled).schema == nw.from_native(holed).schema
+        assert_allclose(read_table(filled).column(1).numbers(), expected, atol=0.02)
+
+
+@pytest.mark.parametrize("library", LIBRARIES[::2])
+def test_a_new_frame_gets_the_fitted_order_of_its_categories(library):
+    imputer = VBMatrixImputer().fit(
+        library(TRUTH[["score", "grade"]].reset_index(drop=True))
+    )
+    grades = pd.Categorical([None, "high", None], ordered=True)
+    filled = imputer.transform(
+        library(pd.DataFrame({"score": [-3.0, 3, 0], "grade": grades}))
+    )
+    grade = read_table(filled).column(1)
+    assert grade.is_ordered
+    assert grade.declared_levels.tolist() == GRADES
+    assert grade.ids("grade").tolist() == ["low", "high", "middle"]
+
+
+def test_types_and_bounds_name_a_column_by_one_rule():
+    table = HOLED[["score", "dose", "share"]].set_axis([1, 2, 3], axis=1)
+    imputer = VBMatrixImputer(column_types={1: "ordered"}, min_value={1: 500.0})
+    assert imputer.fit_transform(table).max(axis=0).argmax() == 0
+    assert imputer.column_types_.index("ordered") == 0
+
+
+def test_what_must_be_converted_first_is_refused():
+    with pytest.raises(ValueError, match="'pay' is text, such as '23,456'"):
+        VBMatrixImputer().fit(pd.DataFrame({"pay": ["23,456", None, "31,000"]}))
+    with pytest.raises(TypeError, match="collect"):
+        VBMatrixImputer().fit(pl.LazyFrame({"x": [1.0, None]}))
 
 
 @pytest.mark.parametrize(
     ("types", "message"),
     [
         (["count"], "must map columns to types"),
-        ({"age": "count"}, "'age', which is no column"),
+        ({"age": "count"}, "column 'age', but X has"),
         ({"dose": "skewed"}, "must be one of 'continuous'"),
         ({"score": "positive"}, "'score' is 'positive' but holds -"),
         ({"dose": "count"}, "'dose' is 'count' but holds fractions"),
@@ -248,7 +303,7 @@ def test_named_bounds_go_by_name(form):
     filled = VBMatrixImputer(max_value=form({"share": 0.3})).fit_transform(table)
     assert_array_equal(filled[:, 1], expected[:, 1])
     assert_array_equal(filled[:, 0], VBMatrixImputer().fit_transform(table)[:, 0])
-    with pytest.raises(ValueError, match="min_value names 'age', which is no column"):
+    with pytest.raises(ValueError, match="min_value is the column 'age', but"):
         VBMatrixImputer(min_value=form({"share": 0, "age": 0})).fit(table)
 
 

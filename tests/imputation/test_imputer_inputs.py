@@ -27,18 +27,10 @@ def test_origins_units_and_rounding_noise_change_nothing(covariance):
     assert_allclose(filled(np.hstack([HOLED, noise]))[..., :4], expected)
 
 
-@pytest.mark.parametrize(
-    ("table", "message"),
-    [
-        (pa.table({"size": [1.0, 2, 3], "odd": DAYS}), "'odd' .*dates"),
-        (pa.table({"odd": ["a", None, "b"]}), "'odd' .*text"),
-        (DAYS[:, None], "0 .*dates"),
-        (np.array([[1.0, "a"], [2.0, None]], object), "1 .*text"),
-    ],
-)
-def test_what_is_no_frame_must_hold_numbers(table, message):
-    with pytest.raises(ValueError, match=message):
-        VBMatrixImputer().fit(table)
+def test_arrays_may_hold_text_and_dates():
+    filled = VBMatrixImputer().fit_transform([[1.0, "a"], [None, "a"], [3.0, None]])
+    assert filled.tolist() == [[1, "a"], [2, "a"], [3, "a"]]
+    assert VBMatrixImputer().fit_transform(DAYS[:, None])[1, 0].day == 2
 
 
 @pytest.mark.filterwarnings("error")

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from sk_tempered import VBMatrixImputer
 from sk_tempered.plot import ImputationDisplay
-from tests.completion.test_imputer_frames import GRADES, HOLED, TRUTH
+from tests.imputation.test_imputer_frames import GRADES, HOLED, TRUTH
 
 TABLE = HOLED[["score", "grade"]].assign(dose=TRUTH["dose"])
 
@@ -31,7 +31,7 @@ def test_columns_and_axes_can_be_chosen(imputer):
     _, axes = plt.subplots(2)
     ImputationDisplay.from_estimator(imputer, TABLE, columns=["dose", 0], axes=axes)
     assert axes[0].get_title() == "dose (0 missing)"
-    with pytest.raises(ValueError, match="no column 'age'"):
+    with pytest.raises(ValueError, match="the column 'age', but"):
         ImputationDisplay.from_estimator(imputer, TABLE, columns=["age"])
     with pytest.raises(ValueError, match="no column with missing cells"):
         ImputationDisplay.from_estimator(imputer, TABLE.dropna())

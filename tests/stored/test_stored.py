@@ -84,7 +84,7 @@ class Inspector(pickle.Unpickler):
     def find_class(self, module, name):
         is_public = module.startswith("sk_tempered") and "._" not in module
         is_public |= module == zoo.decay.__module__  # a user's curve goes by its name
-        assert is_public or module.startswith(("builtins", "numpy", "sklearn.impute"))
+        assert is_public or module.startswith(("builtins", "numpy"))
         return super().find_class(module, name)
 
 

@@ -4,6 +4,7 @@ A step is a function from a public class's attributes to format 3's, both as pla
 It depends on record tags and on no class.
 """
 
+from sk_tempered._storage.migration.format2 import imputer
 from sk_tempered._storage.migration.format2.registry import upgrade
 
-__all__ = ["upgrade"]
+__all__ = ["imputer", "upgrade"]

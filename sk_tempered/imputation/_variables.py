@@ -1,7 +1,7 @@
 """The types of column: what each can hold, and the features that stand for it.
 
 In a *table*, every cell is a float: a number, the position of a label among its
-column's labels, or NaN.
+column's labels, or NaN. A label that ``fit`` never saw has a position below 0.
 """
 
 from dataclasses import dataclass
@@ -13,8 +13,8 @@ from scipy.special import ndtr
 from sk_tempered._storage import record
 from sk_tempered._typing import Array
 
-#: The code of a label that ``fit`` never saw. It is kept, and says nothing.
-UNSEEN = -1.0
+#: The types that count in days, and the dtypes that they go back into.
+TEMPORAL = {"date": "M8[us]", "duration": "m8[us]"}
 
 
 @record("imputer.continuous")
@@ -213,16 +213,16 @@ class Categorical(Ordered):
         )
 
 
-Column: TypeAlias = Continuous | Ordered
+Variable: TypeAlias = Continuous | Ordered
 
 
-def feature_spans(columns: list[Column]) -> list[slice]:
+def feature_spans(columns: list[Variable]) -> list[slice]:
     """Return where each column's features lie among all."""
     ends = np.cumsum([column.width for column in columns]).tolist()
     return [slice(end - c.width, end) for c, end in zip(columns, ends, strict=True)]
 
 
-def features_of(table: Array, columns: list[Column]) -> Array:
+def features_of(table: Array, columns: list[Variable]) -> Array:
     """Return the features of every column, side by side."""
     if all(column.is_numeric for column in columns):
         return table
