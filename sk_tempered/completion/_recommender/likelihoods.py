@@ -62,6 +62,11 @@ class Setup(ABC):
         """Return the spread of an id's values beyond which its prior is stretched."""
         return np.inf
 
+    def variance(self, state: State) -> float:
+        """Return the noise variance of a typical cell, on the solver's scale."""
+        first = state.noise[0]
+        return float(first.variance if isinstance(first, Scales) else first)
+
     @abstractmethod
     def conclude(self, state: State, workers: Workers) -> Outcome:
         """Turn the solver's last state into a law."""
@@ -83,7 +88,7 @@ class NormalSetup(Setup):
         return cls(problem, noise, scale, offset, _range(values))
 
     def conclude(self, state: State, workers: Workers) -> Outcome:
-        variance = float(state.noise[0])
+        variance = self.variance(state)
         law = laws.Normal(self.offset, self.scale, variance, self.value_range)
         scales = Scales.even(variance, self.problem.shape)._replace(dofs=[np.inf] * 2)
         return Outcome(law, scales, variance * self.scale * self.scale)
@@ -115,12 +120,12 @@ class RobustSetup(NormalSetup):
         tamed = np.array(values)
         tamed[found.spikes] = median + found.cut
         tamed[far] = median
-        problem, offset, scale = _standardised(entries, tamed, fit_bias)
+        problem, offset, scale = _standardised(entries, tamed, fit_bias=True)
         by_row, by_column = (scale * bias for bias in fit_biases(problem).means)
         found = screen(
             entries, tamed - offset - by_row[rows] - by_column[columns], reference
         )
-        if len(found.spikes) or len(far):
+        if len(found.spikes) or len(far) or not fit_bias:
             del problem
             for at, residual in (found.spikes, found.cut), (far, 0.0):
                 tamed[at] = (
@@ -256,11 +261,15 @@ def _check_levels(levels: Array, entries: Entries) -> None:
 def _standardised(
     entries: Entries, values: Array, fit_bias: bool
 ) -> tuple[Problem, float, float]:
-    """Return the problem, offset and scale, from which dominant biases are kept."""
+    """Return the problem, offset and scale, in which a dominant mean or biases have no part."""
     offset, scale = location_and_scale(values, entries.weights, fit_bias)
     has_bias = fit_bias, fit_bias
     problem = Problem.of(entries, standardise(values, offset, scale), has_bias).merged()
-    if (fraction := fit_biases(problem).unexplained) < DOMINATED:
+    if fit_bias:
+        fraction = fit_biases(problem).unexplained
+    else:
+        fraction = (location_and_scale(values, entries.weights, True)[1] / scale) ** 2
+    if fraction < DOMINATED:
         scale *= max(float(fraction) ** 0.5, _SMALLEST_UNIT)
         problem = Problem.of(
             entries, standardise(values, offset, scale), has_bias

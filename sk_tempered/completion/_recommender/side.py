@@ -103,13 +103,15 @@ class SidePrior:
     inverse_gram: Array  # of the regression
     scale_dof: float  # of its factor of the noise precision; inf pins that to 1
     spread_limit: float = np.inf  # of its values, beyond which its prior is stretched
+    cold_shift: Array | float = 0.0  # added to the mean of an id with no observation
 
     def unobserved(self, features: Array, family: type[Moments]) -> Moments:
         """Return the prior of ids that have these features and no observation."""
         x = covariates(self.pattern, Cells.empty(len(features), 0), features)
         leverage = np.sum(x @ self.inverse_gram * x, axis=1, keepdims=True)
         variance = (1 + leverage) * self.vectors.variance
-        return family.independent(x @ self.vectors.coefficients, variance)
+        mean = x @ self.vectors.coefficients + self.cold_shift
+        return family.independent(mean, variance)
 
 
 def covariates(pattern: PatternEncoder | None, cells: Cells, features: Array) -> Array:

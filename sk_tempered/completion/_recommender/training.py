@@ -14,6 +14,7 @@ from sk_tempered.completion._data.entries import Entries
 from sk_tempered.completion._data.features import FeatureEncoder, Features
 from sk_tempered.completion._data.observations import Observations
 from sk_tempered.completion._recommender.choices import Choices
+from sk_tempered.completion._recommender.cold_start import with_cold_start
 from sk_tempered.completion._recommender.folding import folded
 from sk_tempered.completion._recommender.likelihoods import (
     NormalSetup,
@@ -37,10 +38,11 @@ from sk_tempered.completion._recommender.side import (
     covariates,
 )
 from sk_tempered.completion._solver.ascent import Settings, Solution, State, solve
+from sk_tempered.completion._solver.moments import FACTORS
 from sk_tempered.completion._solver.prior import Regression
 from sk_tempered.completion._solver.problem import Problem
 from sk_tempered.completion._solver.scales import Scales
-from sk_tempered.completion._solver.start import cold_start
+from sk_tempered.completion._solver.start import DOMINATED, cold_start, top_up
 from sk_tempered.completion._solver.stretch import stretches
 
 LIKELIHOODS = "robust", "normal", "ordinal"
@@ -144,6 +146,17 @@ class _Run(NamedTuple):
         setup = setup.started()
         problem = setup.problem
         solution = solve(problem, regressions, start, settings, workers)
+        # Beside a dominant component the weaker ones pass for noise, and are dropped.
+        # So where nearly all has been explained, the remainder is searched again.
+        before = start.noise[0] / setup.start_noise
+        while solution.state.moments[0].width < FACTORS.start + rank and (
+            (left := setup.variance(solution.state)) < DOMINATED * before
+        ):
+            start = top_up(problem, solution.state.moments, rank, setup.start_noise, rng, workers)
+            again, before = solve(problem, regressions, start, settings, workers), left
+            if again.rank <= solution.rank or again.state.elbo <= solution.state.elbo:
+                break
+            solution = again
         solution = solution.rescaled(problem, np.array(setup.scale))
         # The noise's weights for each observation are large, and no longer needed.
         state = solution.state._replace(noise=solution.state.noise[:2])
@@ -213,6 +226,8 @@ class _Draft:
             dof,
             self.spread_limit,
         )
+        if self.pattern:
+            prior = with_cold_start(prior, s, self.features[:-1], state, problem)
         moments = state.moments[s]
         table = Table(
             np.append(np.arange(size), -1),

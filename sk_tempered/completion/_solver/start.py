@@ -1,12 +1,13 @@
 """Where the sweeps start: biases, then a truncated SVD of what they leave."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from sk_tempered._typing import Array
 from sk_tempered._utils.threads import Workers
-from sk_tempered.completion._solver.moments import FACTORS, cells_at
+from sk_tempered.completion._solver.moments import FACTORS, Moments, cells_at
 from sk_tempered.completion._solver.noise import NOISE_FLOOR
 from sk_tempered.completion._solver.problem import Problem
 from sk_tempered.completion._solver.spectral import truncated_svd
@@ -70,6 +71,23 @@ def warm_start(
     if spare == 0:
         return start
     residuals, variance = _residuals(problem, means)
+    return _with_factors(problem, start, residuals, variance, spare, rng, workers)
+
+
+def top_up(
+    problem: Problem,
+    moments: Sequence[Moments],
+    rank: int,
+    noise_fraction: float,
+    rng: np.random.Generator,
+    workers: Workers,
+) -> Start:
+    """Start as :func:`cold_start` does, but from what a solution leaves."""
+    means = [side.mean for side in moments]
+    residuals, variance = _residuals(problem, means)
+    noise = np.array([noise_fraction * variance])
+    start = Start(means, [side.variance for side in moments], noise)
+    spare = FACTORS.start + rank - moments[0].width
     return _with_factors(problem, start, residuals, variance, spare, rng, workers)
 
 
