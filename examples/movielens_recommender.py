@@ -154,7 +154,7 @@ def show_recommendations(
     model: VBMatrixCompletion, user: str, titles: pd.Series
 ) -> None:
     # By the predicted rating alone, everyone would get much the same classics.
-    (items,), _ = model.recommend([user], candidates=titles.index, rank_by="relevance")
+    (items,), _ = model.recommend([user], candidates=titles.index)
     cells = pd.DataFrame({"user": user, "item": items}).dropna()
     print(f"\nRecommended for {user}: predicted rating, 90% interval, film")
     rows = cells["item"], model.predict(cells), model.predict_interval(cells)

@@ -1,4 +1,4 @@
-"""The average log-predictive density, as a scikit-learn scorer."""
+"""scikit-learn scorers of predictive distributions, and of a recommender's lists."""
 
 import inspect
 from dataclasses import dataclass, replace
@@ -11,6 +11,7 @@ from sklearn.compose import TransformedTargetRegressor
 from sklearn.utils import column_or_1d
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from sk_tempered._table import read_features, read_table
 from sk_tempered._table.inputs import (
     check_same_length,
     check_sample_weight,
@@ -20,9 +21,10 @@ from sk_tempered._table.labels import LOG_PROBABILITY_FLOOR, log_probability_of
 from sk_tempered._table.pairing import paired
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered._utils.lazy import refuse_dask
+from sk_tempered._utils.validation import check_count
 from sk_tempered._utils.wrappers import final_model
 
-__all__ = ["LPDScorer", "lpd_scorer"]
+__all__ = ["LPDScorer", "lpd_scorer", "ndcg_scorer"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -132,6 +134,79 @@ class LPDScorer:
 
 
 lpd_scorer = LPDScorer()
+
+
+@paired
+def ndcg_scorer(
+    estimator: Any,
+    X: MatrixLike,
+    y: ArrayLike,
+    *,
+    n: int = 10,
+    threshold: float | None = None,
+) -> float:
+    """Score a recommender's lists by their normalised discounted cumulative gain.
+
+    Each row with a relevant held-out cell gets the list that ``recommend`` gives. A
+    relevant column at place k gains ``1 / log2(k + 1)``, and the sum is divided by that
+    of the best possible list. Pass it as ``scoring``, and use ``functools.partial`` for
+    another ``n`` or ``threshold``.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted ``VBMatrixCompletion``, or a Pipeline or search that holds one.
+    X : array-like of shape (n_cells, 2)
+        Row and column ids of held-out cells.
+    y : array-like of shape (n_cells,)
+        Their values.
+    n : int, default=10
+        Length of the lists.
+    threshold : float, default=None
+        The least value of a relevant cell. By default it is the mean of ``y``, so all
+        cells are relevant if the values are equal, as clicks are.
+
+    Returns
+    -------
+    float
+        The mean over those rows, from 0 to 1. Higher is better.
+
+    Examples
+    --------
+    >>> from sk_tempered import VBMatrixCompletion
+    >>> from sk_tempered.metrics import ndcg_scorer
+    >>> clicks = [["ann", "tea"], ["bob", "tea"], ["bob", "jam"]]
+    >>> model = VBMatrixCompletion().fit(clicks, [1, 1, 1])
+    >>> ndcg_scorer(model, [["ann", "jam"]], [1])
+    1.0
+    """
+    check_count("n", n)
+    model, X = final_model(estimator, X)
+    if not hasattr(model, "recommend"):
+        raise TypeError(
+            f"ndcg_scorer scores lists, and {type(model).__name__} makes none."
+        )
+    refuse_dask("ndcg_scorer", X, y)
+    table, values = read_table(X), read_numbers(y)
+    if table.header.width != 2:
+        raise ValueError("X must have two columns, the row id and the column id.")
+    check_same_length(table.n_rows, len(values))
+    read_features(model, table, reset=False)
+    least = min(values.mean(), values.max()) if threshold is None else threshold
+    rows, columns = (table.column(j).ids("X")[values >= least].tolist() for j in (0, 1))
+    relevant: dict[Any, set[Any]] = {}
+    for row, column in zip(rows, columns, strict=True):
+        relevant.setdefault(row, set()).add(column)
+    if not relevant:
+        raise ValueError(f"No cell is relevant: all of y is below threshold={least}.")
+    lists = model.recommend(list(relevant), n)[0].tolist()
+    hits = [
+        [column in wanted for column in listed]
+        for wanted, listed in zip(relevant.values(), lists, strict=True)
+    ]
+    discounts = 1 / np.log2(np.arange(2, n + 2))
+    best = discounts.cumsum()[[min(len(wanted), n) - 1 for wanted in relevant.values()]]
+    return float(np.mean(np.array(hits) @ discounts / best))
 
 
 def _log_densities(

@@ -42,6 +42,11 @@ def tag_of(plain: dict[str, Any]) -> str:
     return plain[_TAG]
 
 
+def class_of(tag: str) -> Any:
+    """Return today's class of a record, for a migration that has to compute one."""
+    return _BUILDERS[tag]
+
+
 def rewrite(value: Any, rule: Callable[[Any, Callable[[Any], Any]], Any]) -> Any:
     """Copy nested containers, with ``rule(item, descend)`` in place of each item.
 

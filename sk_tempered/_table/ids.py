@@ -39,15 +39,17 @@ class IdIndex:
         return cls(natural_array(list(keys)))
 
     @cached_property
+    def keys(self) -> list[Any]:
+        """The ids as Python objects, with each moment as the reader gives it."""
+        keys = self.ids.tolist()
+        types = set(map(type, keys)) if self.ids.dtype == object else ()
+        has_dates = any(issubclass(each, date) for each in types)
+        return list(map(plain_key, keys)) if has_dates else keys
+
+    @cached_property
     def position(self) -> dict[Any, int]:
         """The code of each id."""
-        keys = self.ids.tolist()
-        position = {key: at for at, key in enumerate(keys)}
-        if self.ids.dtype == object and any(
-            issubclass(each, date) for each in set(map(type, keys))
-        ):
-            position.update({plain_key(key): at for at, key in enumerate(keys)})
-        return position
+        return {key: position for position, key in enumerate(self.keys)}
 
     def find(self, ids: Array) -> Array:
         """Return the position of each id, or -1 if it is unknown."""

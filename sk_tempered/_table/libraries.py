@@ -12,7 +12,9 @@ from scipy import sparse
 from sk_tempered._table.column import Column
 from sk_tempered._table.ids import natural_array
 from sk_tempered._typing import Array, MatrixLike
+from sk_tempered._utils.threads import spans
 
+_PIECE = 2**17
 _PLAIN = re.compile(r"u?int(8|16|32|64)|float\d*|double|bool(ean)?", re.IGNORECASE)
 
 
@@ -140,21 +142,33 @@ def is_series(values: Any) -> bool:
     )
 
 
-def series_column(values: Any, name: str) -> Column:
-    """Read what :func:`is_series` accepts."""
+def series_frame(values: Any) -> Any:
+    """Return what :func:`is_series` accepts as a frame of one column."""
+    return _as_series(values).to_frame().to_native()
+
+
+def _as_series(values: Any) -> Any:
     arrow = dependencies.get_pyarrow()
     if arrow and isinstance(values, arrow.Array):
         values = arrow.chunked_array([values])
-    elif not hasattr(values, "iloc") and hasattr(values, "isin"):
+    elif not hasattr(values, "iloc") and hasattr(values, "isin"):  # index or array
         if getattr(values, "nlevels", 1) > 1:
             values = values.to_flat_index()
         values = dependencies.get_pandas().Series(values)
+    return nw.from_native(values, series_only=True)
+
+
+def series_column(values: Any, name: str) -> Column:
+    """Read what :func:`is_series` accepts."""
     if not dependencies.is_pandas_like_series(values):
-        return _narwhals_column(nw.from_native(values, series_only=True), name)
+        series = _as_series(values)
+        if not series.implementation.is_pandas_like():
+            return _narwhals_column(series, name)
+        values = series.to_native()
     if isinstance(values.dtype, np.dtype):
         return Column(name, values.to_numpy())
     if hasattr(values.dtype, "pyarrow_dtype"):
-        return series_column(arrow.array(values.array), name)
+        return series_column(dependencies.get_pyarrow().array(values.array), name)
     missing = values.isna().to_numpy(bool)
     present = values[~missing] if missing.any() else values
     if values.dtype.name != "category":
@@ -167,7 +181,19 @@ def series_column(values: Any, name: str) -> Column:
 def _pandas_cells(values: Any) -> Array:
     if getattr(values.dtype, "tz", None) is not None:
         values = values.array.tz_convert(None)
-    return np.asarray(values.to_numpy(getattr(values.dtype, "numpy_dtype", None)))
+    dtype = getattr(values.dtype, "numpy_dtype", None)
+    return _in_pieces(getattr(values, "array", values), dtype)
+
+
+def _in_pieces(values: Any, dtype: Any = None) -> Array:
+    """Convert a long column so that Ctrl-C need not wait for millions of strings."""
+    first = np.asarray(values[:_PIECE], dtype)
+    if len(values) <= _PIECE:
+        return first
+    if first.dtype != object:
+        return np.asarray(values, dtype)
+    rest = (np.asarray(values[span]) for span in spans(len(values), _PIECE)[1:])
+    return np.concatenate([first, *rest])
 
 
 def _narwhals_column(series: Any, name: str) -> Column:
@@ -190,7 +216,7 @@ def _narwhals_column(series: Any, name: str) -> Column:
         if dtype == nw.Datetime or dtype == nw.Date:
             cells = np.empty(0, "M8[us]")
     else:
-        cells = np.asarray(present.to_native())  # moments with a zone come in UTC
+        cells = _in_pieces(present.to_native())  # moments with a zone come in UTC
     return Column(name, cells, missing, declared, is_ordered)
 
 

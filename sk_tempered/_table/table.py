@@ -1,7 +1,9 @@
 """The one reader of tables: frames, arrays, lists of rows and sparse matrices."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from sk_tempered._table.libraries import (
     is_series,
     refuse_lazy,
     series_column,
+    series_frame,
 )
 from sk_tempered._typing import Array, MatrixLike
 
@@ -29,8 +32,13 @@ class Table:
     What it returns may be the caller's own memory, and must not be written to.
     """
 
-    def __init__(self, native: Any, frame: Frame | None = None) -> None:
+    def __init__(
+        self, native: Any, frame: Frame | None = None, rows: list[Any] | None = None
+    ) -> None:
         self.native, self._frame = native, frame
+        self._rows = (
+            rows  # as given, in which integers beside floats are still integers
+        )
         self.n_rows: int = native.shape[0]
         self.header = Header(native.shape[1], frame.labels() if frame else None)
         self._columns: dict[int, Column] = {}
@@ -65,6 +73,8 @@ class Table:
                 column = self._frame.column(int(position), name)
             elif sparse.issparse(self.native):
                 column = Column(name, self._by_column[:, [position]].toarray().ravel())
+            elif self._rows and self.native.dtype.kind == "f":
+                column = read_column([row[position] for row in self._rows], name)
             else:
                 column = read_column(self.native[:, position], name)
             self._columns[position] = column
@@ -116,15 +126,26 @@ class Table:
         return self.native.tocsc()
 
 
-def read_table(X: Any, name: str = "X") -> Table:
-    """Read anything with rows and columns that is in memory, without changing it."""
+def read_table(
+    X: Any, name: str = "X", *, lone_column: bool = False, allow_empty: bool = False
+) -> Table:
+    """Read anything with rows and columns that is in memory, without changing it.
+
+    With ``lone_column``, 1-D input is one column. ``allow_empty`` admits no rows.
+    """
     if isinstance(X, Table):
         return X
-    frame = None
+    frame = rows = None
     if type(X) is not np.ndarray:
         refuse_lazy(X, name)
+        if lone_column and is_series(X):
+            X = series_frame(X)
+        if isinstance(X, Iterator | list | tuple):
+            X = rows = list(X)
         frame = as_frame(X)
         X = frame.native if frame else _as_matrix(X)
+    if lone_column and len(X.shape) == 1:
+        X, rows = X.reshape(-1, 1), None
     if len(X.shape) != 2:
         got = f"{len(X.shape)}D" if X.shape else "scalar"
         raise ValueError(
@@ -132,7 +153,7 @@ def read_table(X: Any, name: str = "X") -> Table:
             f"instead, of shape {X.shape}. Reshape your data with reshape(-1, 1) if it "
             "is one column, or reshape(1, -1) if it is one row."
         )
-    if 0 in X.shape:
+    if X.shape[1] == 0 or (X.shape[0] == 0 and not allow_empty):
         what, unit = ("rows", "sample") if X.shape[0] == 0 else ("columns", "feature")
         raise ValueError(
             f"{name} has no {what}: found 0 {unit}(s) (shape={X.shape}) while a "
@@ -140,7 +161,7 @@ def read_table(X: Any, name: str = "X") -> Table:
         )
     if frame is None and X.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} has it.")
-    return Table(X, frame)
+    return Table(X, frame, rows)
 
 
 def read_features(estimator: Any, X: Any, *, reset: bool) -> Table:
@@ -184,10 +205,20 @@ def _as_matrix(X: Any) -> MatrixLike:
         return X
     if np.ma.is_masked(X):
         return X
-    array = np.asarray(X)
-    if isinstance(X, list | tuple):
-        # NumPy turns numbers beside text into text, and rounds integers beside floats.
+    if not isinstance(X, list):
+        return np.asarray(X)
+    # NumPy turns numbers beside text into text, and rounds integers beside floats.
+    with suppress(ValueError):
+        array = np.asarray(X)
         code = array.dtype.kind
-        if code in "US" or (code == "f" and (np.abs(array) >= _EXACT_INTEGERS).any()):
-            return np.array(X, dtype=object)
-    return array
+        is_exact = code in "biuc" or (
+            code == "f" and not (abs(array) >= _EXACT_INTEGERS).any()
+        )
+        if is_exact and array.ndim <= 2:
+            return array
+    if not all(isinstance(row, list | tuple) or np.ndim(row) == 1 for row in X):
+        return np.fromiter(X, object, len(X))
+    if len(widths := set(map(len, X))) > 1:
+        raise ValueError(f"The rows have different lengths: {sorted(widths)}.")
+    cells = np.fromiter(chain.from_iterable(X), object)  # in which a tuple is one cell
+    return cells.reshape(len(X), -1)

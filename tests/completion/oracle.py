@@ -34,8 +34,10 @@ def cell_moments(model, X):
         + np.einsum("na,nab,nb->n", u, B, u)
         + np.einsum("nab,nba->n", A, B)
     )
-    mean = fitted.law.intercept + fitted.law.scale * np.sum(u * v, axis=1)
-    return mean, fitted.law.scale**2 * variance
+    mean = fitted.distribution.intercept + fitted.distribution.scale * np.sum(
+        u * v, axis=1
+    )
+    return mean, fitted.distribution.scale**2 * variance
 
 
 def noise_scales(model, X):
@@ -59,22 +61,26 @@ def _normal_terms(model, X, y, weights):
 
 def _scaled_terms(model, X, y, weights):
     """Return the expected log-likelihood under scales, less their KL divergences."""
-    law, (mean, variance) = model._model.law, cell_moments(model, X)
+    distribution, (mean, variance) = model._model.distribution, cell_moments(model, X)
     a, b = noise_scales(model, X)
-    std = law.scale * np.sqrt(law.variance / (a.mean() * b.mean()))
+    std = distribution.scale * np.sqrt(distribution.variance / (a.mean() * b.mean()))
     if model.likelihood == "ordinal":
         nodes, masses = np.polynomial.hermite_e.hermegauss(3)
         cells, k = (
             norm(mean + np.outer(nodes, variance**0.5), std),
-            law.levels.searchsorted(y),
+            distribution.levels.searchsorted(y),
         )
-        terms = masses @ np.log(cells.cdf(law.edges[k + 1]) - cells.cdf(law.edges[k]))
+        terms = masses @ np.log(
+            cells.cdf(distribution.edges[k + 1]) - cells.cdf(distribution.edges[k])
+        )
         terms /= masses.sum()
     else:
-        error = np.sqrt((y - mean + law.scale * law.shift) ** 2 + variance)
-        terms = (t(law.dof) if law.dof < 1e6 else norm).logpdf(error / std) - np.log(
-            std
+        error = np.sqrt(
+            (y - mean + distribution.scale * distribution.shift) ** 2 + variance
         )
+        terms = (t(distribution.dof) if distribution.dof < 1e6 else norm).logpdf(
+            error / std
+        ) - np.log(std)
     total = weights @ (
         terms + sum(digamma(q.args[0]) - np.log(q.args[0]) for q in (a, b)) / 2
     )
@@ -126,7 +132,7 @@ def _side_terms(model, s):
     block = covariance[:, free][:, :, free]
     terms = np.linalg.slogdet(2 * np.pi * np.e * block).logabsdet.sum() / 2
     cells = cells.transposed() if s else cells
-    stretch = _stretches(cells.merged(), prior.spread_limit)
+    stretch = _stretches(cells.merged(), prior.std_limit)
     terms -= len(free) * np.log(stretch).sum()
     x = covariates(prior.pattern, cells, table.features[:-1]) / stretch
     mean, covariance = mean / stretch, covariance / stretch[:, None] ** 2

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from sk_tempered._table import libraries, read_table
 from sk_tempered.completion._data import cells, entries, pieces
-from sk_tempered.completion._data import input as ids
 
 
 @pytest.mark.parametrize("piece", [7, 1000])
@@ -30,6 +30,7 @@ def test_entries_are_the_groups_of_equal_observations(monkeypatch, piece):
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_long_columns_of_text_are_read_whole(monkeypatch, frame):
-    monkeypatch.setattr(ids, "PIECE", 3)
+    monkeypatch.setattr(libraries, "_PIECE", 3)
     given = {"user": list("abcdefgh"), "item": list(range(8))}
-    assert [x.tolist() for x in ids.read_id_pairs(frame(given))] == [*given.values()]
+    table = read_table(frame(given))
+    assert [table.column(j).ids("X").tolist() for j in (0, 1)] == [*given.values()]

@@ -3,6 +3,8 @@
 import copy
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
@@ -36,6 +38,12 @@ FORMS = {
     "constants": np.column_stack([TABLE, np.ones(60), np.zeros(60)]),
     "rounding noise": np.hstack([TABLE, [0, 0, 0.3] + 1e-16 * NOISE]),
     "sparse": sparse.coo_array(TABLE),
+    "dates": pl.DataFrame(
+        {"a": (1e15 * TABLE[:, 0]).astype("M8[us]"), "b": TABLE[:, 1]}
+    ),
+    "names and holes": pd.DataFrame(TABLE).assign(
+        name=[f"row_{i}" for i in range(60)], nothing=None
+    ),
 }
 
 
@@ -50,7 +58,9 @@ def test_features_of_any_form(plain, table):
 def test_a_code_is_taken_as_missing(plain, code):
     table = TABLE.copy()
     table[np.abs(MEANS[:50]).argmin(), 0] = code
-    with pytest.warns(UserWarning, match="Column 0 of row_features has far values"):
+    with pytest.warns(
+        UserWarning, match="Column 0 of row_features has extreme outliers"
+    ):
         model = fit(table)
     assert_allclose(model.predict(COLD), plain.predict(COLD), atol=0.1)
     with pytest.warns(UserWarning, match="taken as missing"):
@@ -67,3 +77,29 @@ def test_features_for_a_known_id_in_another_type_warn(plain):
 def test_features_beyond_memory_are_refused(shape):
     with pytest.raises(ValueError, match=r"row_features of .* GB .* TruncatedSVD"):
         fit(sparse.coo_array(shape))
+
+
+@pytest.mark.parametrize("dtype", ["category", "string"])
+def test_categories_get_an_effect_for_each_level(dtype):
+    kind = np.arange(60) % 3
+    effects = np.array([4.0, -4.0, 4.0])[kind]  # which no slope in the codes fits
+    labels = pd.Series(kind if dtype == "category" else np.array(list("abc"))[kind])
+    data, warm = simulate((60, 40), 1, 900), DATA.X[:, 0] < 50
+    y = data.y + effects[data.X[:, 0]]
+    model = VBMatrixCompletion(max_rank=2).fit(
+        data.X[warm], y[warm], row_features=labels.astype(dtype)
+    )
+    assert_allclose(model.row_biases_[50:] + model.intercept_, effects[50:], atol=1)
+    later = pd.Series([labels[1], None], [70, 71], object)
+    model.fold_in(row_features=later)
+    assert_allclose(
+        model.predict([[70, 0], [71, 0]]), model.predict([[52, 0], [99, 0]])
+    )
+
+
+def test_a_missing_cell_lies_at_the_centre(plain):
+    table = np.ma.array(TABLE)
+    table[55] = np.ma.masked
+    model = fit(table)
+    assert_allclose(model.predict([[55, 0]]), model.predict([[99, 0]]))
+    assert_allclose(model.predict(COLD[:5]), plain.predict(COLD[:5]))

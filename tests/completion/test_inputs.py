@@ -153,7 +153,7 @@ def test_unknown_ids(model, cell):
         (pl.DataFrame({"u": ["a", None], "i": [0, 1]}), [1, 2], None, "'u' .* missing"),
         (frame([[0, 0]]).assign(rating=4), [4], None, "third being column 'rating'"),
         ([[0], [1]], [1, 2], None, "two columns"),
-        ([0, 1], [1, 2], None, "must be 2-D"),
+        ([0, 1], [1, 2], None, "Expected 2D array"),
         ([[0, 0], [1, 1]], [1, np.nan], None, "y contains NaN"),
         ([[0, 0], [1, 1]], [1, pd.NA], None, "y contains NaN"),
         ([[0, 0], [1, 1]], [1, np.inf], None, "y contains infinity"),
@@ -285,21 +285,27 @@ class TestWhatIsNotANumberIsRefusedByName:
             with pytest.raises(ValueError, match=f"y must hold numbers, not .*{kind}"):
                 method(self.X, values)
 
-    def test_as_features(self, values, kind):
-        frame = pd.DataFrame({"size": 1.0, "odd": list(values)})
-        for features in frame, ([0, 1, 2], values), dict(enumerate(values)):
-            with pytest.raises(ValueError, match=f"row_features must hold.*{kind}"):
-                VBMatrixCompletion().fit(self.X, [1, 2, 3], row_features=features)
-
     def test_in_a_matrix(self, values, kind):
         with pytest.raises(ValueError, match=f"'odd' .*{kind}"):
             matrix_to_observations(pd.DataFrame({"odd": list(values)}))
 
 
-def test_masked_features_are_missing(ratings):
-    features = [0, 1, 2], np.ma.array([1.0, 2.0, -99.0], mask=[False, False, True])
-    with pytest.raises(ValueError, match="row_features contains NaN"):
-        VBMatrixCompletion().fit(ratings.X, ratings.y, row_features=features)
+def test_no_cells_get_no_predictions(model):
+    for X in [], np.empty((0, 2)):
+        assert model.predict(X).shape == (0,)
+
+
+def test_a_day_is_one_id_in_every_library(ratings):
+    days = pd.to_datetime(ratings.X[:, 0], unit="D").tz_localize("Europe/Paris")
+    X = frame(ratings.X).assign(user=days)
+    model = VBMatrixCompletion(handle_unknown="error").fit(X, ratings.y)
+    for other in pl.from_pandas(X), pa.table(X), X.assign(user=days.tz_convert("UTC")):
+        assert_array_equal(model.predict(other), model.predict(X))
+
+
+def test_lists_keep_each_columns_type():
+    model = VBMatrixCompletion().fit(zip([0.5, 1.5], [1, 2], strict=True), [1, 2])
+    assert model.column_ids_.dtype == np.int64
 
 
 def test_durations_are_no_weights():

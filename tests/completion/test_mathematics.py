@@ -140,14 +140,14 @@ def test_plain_model_reaches_the_textbook_fixed_point(ratings):
     )
     squares = (u**2).sum(0) + (v**2).sum(0) + np.diag(A.sum(0) + B.sum(0))
     precision = (1 + (len(u) + len(v)) / 2) / (0.01 + squares / 2)
-    t = alpha / fitted.law.variance
+    t = alpha / fitted.distribution.variance
     for i, row_id in enumerate(model.row_ids_):
         own = X[:, 0] == row_id
         j = np.searchsorted(model.column_ids_, X[own, 1])
         expected = np.linalg.inv(t * (B[j].sum(0) + v[j].T @ v[j]) + np.diag(precision))
         assert_allclose(A[i], expected, atol=1e-4)
         assert_allclose(
-            u[i], t * expected @ v[j].T @ y[own] / fitted.law.scale, atol=1e-4
+            u[i], t * expected @ v[j].T @ y[own] / fitted.distribution.scale, atol=1e-4
         )
     mean, variance = oracle.cell_moments(model, X)
     assert model.noise_variance_ == pytest.approx(np.mean((y - mean) ** 2 + variance))

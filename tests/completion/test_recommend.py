@@ -23,7 +23,11 @@ def test_equals_sorting_every_unseen_cell(ratings, family, quantile, monkeypatch
     )
     X, rows = ratings.X, [5, 0, 999, 5, 17]
     model = VBMatrixCompletion(family=family).fit(X, ratings.y.clip(max=2))
-    options = {"rank_by": "quantile", "quantile": quantile} if quantile else {}
+    options = (
+        {"rank_by": "quantile", "quantile": quantile}
+        if quantile
+        else {"rank_by": "mean"}
+    )
     columns, scores = model.recommend(rows, n=4, **options)
     assert columns.shape == scores.shape == (5, 4)
     for row, chosen, score in zip(rows, columns, scores, strict=True):
@@ -51,7 +55,7 @@ def test_draws_have_the_posterior_moments(ratings, family):
 
 def test_candidates_may_repeat_or_be_unknown(model):
     columns, scores = model.recommend(
-        [0], 3, candidates=[4, 999, 4, 2], exclude_seen=False
+        [0], 3, candidates=[4, 999, 4, 2], exclude_seen=False, rank_by="mean"
     )
     assert sorted(columns[0]) == [2, 4, 999]
     model.set_params(clip=False)
@@ -97,14 +101,14 @@ class TestRelevance:
     def test_needs_only_clicks_and_follows_fold_in(self, clicks):
         model = VBMatrixCompletion().fit(clicks, np.ones(len(clicks)))
         model.fold_in([["ann", j] for j in (1, 4, 7, 10)], np.ones(4))
-        columns, scores = model.recommend([0, 2, "ann"], 5, rank_by="relevance")
+        columns, scores = model.recommend([0, 2, "ann"], 5)
         assert (columns % 3 == [[0], [2], [1]]).all()
         assert ((scores > 0.02) & (scores < 1)).all()
         model.fold_in([[i, 900] for i in range(3, 300, 3)], np.ones(99))
-        assert model.recommend([0], 1, rank_by="relevance")[0] == 900
-        assert 900 not in model.recommend([1], 10, rank_by="relevance")[0]
+        assert model.recommend([0], 1)[0] == 900
+        assert 900 not in model.recommend([1], 10)[0]
         with pytest.warns(UserWarning, match='equal.*rank_by="relevance"'):
-            model.recommend([0])
+            model.recommend([0], rank_by="mean")
 
     @pytest.mark.parametrize("likelihood", ["robust", "normal", "ordinal"])
     def test_wants_columns_both_taken_and_liked(self, clicks, likelihood):
@@ -112,7 +116,7 @@ class TestRelevance:
             3, size=len(clicks)
         )
         model = VBMatrixCompletion(likelihood=likelihood, max_rank=3).fit(clicks, y)
-        columns, _ = model.recommend(np.arange(300), 2, rank_by="relevance")
+        columns, _ = model.recommend(np.arange(300), 2)
         assert (columns % 2 == 1).all()
         assert np.mean(columns % 3 == np.arange(300)[:, None] % 3) > 0.95
         chosen, _ = model.recommend(
@@ -135,8 +139,7 @@ class TestRelevance:
         old, X, y, _ = pickle.loads(path.read_bytes()).values()
         assert old.likelihood == "normal"
         found, expected = (
-            m.recommend(np.arange(9), 3, rank_by="relevance")[1]
-            for m in (old, clone(old).fit(X, y))
+            m.recommend(np.arange(9), 3)[1] for m in (old, clone(old).fit(X, y))
         )
         assert_allclose(found, expected, rtol=1e-4)
 

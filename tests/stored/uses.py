@@ -47,7 +47,7 @@ def fold_in(model, X, y):
 
 
 def recommend(model, X, y):
-    return np.array(model.recommend(np.arange(4), n=3), dtype=float)
+    return np.array(model.recommend(np.arange(4), n=3, rank_by="mean"), dtype=float)
 
 
 def new_row_by_its_features(model, X, y):

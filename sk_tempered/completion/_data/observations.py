@@ -1,20 +1,19 @@
 """Observations as users give them: ``(X, y)``, or a matrix with holes."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.utils import check_array
 
+from sk_tempered._table import Table, read_table
 from sk_tempered._table.inputs import (
-    check_numeric_columns,
     check_same_length,
     check_sample_weight,
     read_ids,
     read_numbers,
-    with_nan,
 )
+from sk_tempered._table.libraries import has_index
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered._utils.lazy import refuse_dask
 
@@ -34,7 +33,7 @@ class Observations(NamedTuple):
         """Validate, and leave out the observations of zero weight."""
         rows, columns = ids
         weights = check_sample_weight(sample_weight, len(rows))
-        values = _read_values(y)
+        values = read_numbers(y)
         check_same_length(len(rows), len(values))
         if sample_weight is None:
             return cls(ids, values, 1.0)
@@ -53,16 +52,39 @@ class Observations(NamedTuple):
         return cls((np.empty(0), np.empty(0)), np.empty(0), np.empty(0))
 
 
-def _read_values(y: ArrayLike) -> Array:
-    """Spare a clean array the general checks, which take as long as folding in."""
-    if (
-        type(y) is np.ndarray
-        and y.ndim == 1
-        and y.dtype.kind in "fiu"
-        and np.isfinite(y).all()
-    ):
-        return y.astype(np.float64, copy=False)
-    return read_numbers(y)
+def read_id_table(X: MatrixLike) -> Table:
+    """Return the table of the row ids and the column ids."""
+    if sparse.issparse(X):
+        raise TypeError(
+            "X must be two columns of ids, not a sparse matrix. "
+            "Convert it with X, y = matrix_to_observations(matrix)."
+        )
+    is_empty = isinstance(X, list) and not X
+    table = read_table(np.empty((0, 2)) if is_empty else X, allow_empty=True)
+    if (width := table.header.width) != 2:
+        message = (
+            f"X must have two columns, the row id and the column id, but has {width}"
+        )
+        if width > 2:
+            message += (
+                f", the third being column {_label(table, 2)!r}. Pass the values as y, "
+                "or convert a whole matrix with matrix_to_observations(matrix)"
+            )
+        raise ValueError(f"{message}.")
+    return table
+
+
+def id_pairs(table: Table) -> tuple[Array, Array]:
+    """Return the two columns of ids, each of its own type."""
+    rows, columns = (
+        table.column(j).ids(f"Column {_label(table, j)!r} of X (the {side} ids)")
+        for j, side in enumerate(["row", "column"])
+    )
+    return rows, columns
+
+
+def _label(table: Table, position: int) -> Any:
+    return (table.header.labels or range(position + 1))[position]
 
 
 def matrix_to_observations(matrix: MatrixLike) -> tuple[Array, Array]:
@@ -96,16 +118,20 @@ def matrix_to_observations(matrix: MatrixLike) -> tuple[Array, Array]:
         values = entries.data.astype(np.float64)
         seen = ~np.isnan(values)
         return np.column_stack([entries.row[seen], entries.col[seen]]), values[seen]
-    check_numeric_columns(matrix, "matrix")
-    table = check_array(
-        with_nan(matrix),
-        dtype=np.float64,
-        ensure_all_finite="allow-nan",
-        input_name="matrix",
-    )
+    given = read_table(matrix, "matrix")
+    for j in range(given.header.width if given.block is None else 0):
+        if given.column(j).is_temporal:
+            raise ValueError(
+                f"The column {given.header.names[j]!r} must hold numbers, but has "
+                "dates or durations. Turn them into numbers in a unit of your choice."
+            )
+    table = given.numbers().astype(np.float64, copy=False)
+    table = table.toarray() if sparse.issparse(table) else table  # a sparse frame
+    if np.isinf(table).any():
+        raise ValueError("matrix contains infinity.")
     rows, columns = np.nonzero(~np.isnan(table))
     values = table[rows, columns]
-    if hasattr(matrix, "iloc"):
+    if has_index(matrix):
         rows = read_ids(matrix.index, "The matrix's index")[rows]
         columns = read_ids(matrix.columns, "The matrix's columns")[columns]
     dtype = rows.dtype if rows.dtype == columns.dtype else object

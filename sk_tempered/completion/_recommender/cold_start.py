@@ -31,7 +31,9 @@ def with_cold_start(
     cells = problem.cells[1 - side]
     observed = cells.matrix(cells.weight)
     weights = observed @ share
-    residuals = np.einsum("ik,ik->i", other, observed @ (share[:, None] * (own - start)))
+    residuals = np.einsum(
+        "ik,ik->i", other, observed @ (share[:, None] * (own - start))
+    )
     # A ridge regression in units of the prior, in which pinned slots stay as they are.
     std = np.sqrt(prior.vectors.variance)
     x = other * std

@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from sk_tempered._base import atomic
+from sk_tempered._table import read_features
 from sk_tempered._table.inputs import check_same_length, read_ids, read_numbers
 from sk_tempered._table.pairing import paired
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
@@ -28,11 +29,14 @@ from sk_tempered._utils.validation import (
 )
 from sk_tempered.completion._base import LowRankEstimator
 from sk_tempered.completion._data.features import Features
-from sk_tempered.completion._data.input import read_id_pairs
-from sk_tempered.completion._data.observations import Observations
+from sk_tempered.completion._data.observations import (
+    Observations,
+    id_pairs,
+    read_id_table,
+)
 from sk_tempered.completion._recommender import ranking
+from sk_tempered.completion._recommender.distributions import OrdinalDistribution
 from sk_tempered.completion._recommender.folding import folded, newcomers
-from sk_tempered.completion._recommender.laws import Ordinal
 from sk_tempered.completion._recommender.lookup import SIDES, Lookup
 from sk_tempered.completion._recommender.model import Model, Query
 from sk_tempered.completion._recommender.training import LIKELIHOODS, Structure, train
@@ -81,7 +85,7 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
         rate says much about their tastes.
     clip : bool, default=True
         Whether to clip point predictions to the range of the values in ``fit`` and
-        ``fold_in``, wild ones aside.
+        ``fold_in``, outliers aside.
     handle_unknown : {"prior", "error"}, default="prior"
         Whether an unknown id is predicted from the prior or raises a ValueError.
     max_iter : int, default=200
@@ -126,6 +130,8 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
         their weight, the most discounted first. Empty unless ``"robust"``.
     levels_ : ndarray of shape (n_levels,)
         The distinct values of ``y``, in rising order. Only under ``"ordinal"``.
+    classes_ : ndarray of shape (n_levels,)
+        The same under scikit-learn's name, as integers if they are whole.
     pattern_used_ : bool
         Whether the observation pattern was found to predict the values. If not, the
         fit is the one that ``use_pattern=False`` gives.
@@ -228,10 +234,10 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
             Weights above 1 overfit unless they are counts: scale those that express
             relative trust so that the largest is 1.
         row_features, column_features : DataFrame, mapping or tuple, default=None
-            Numeric features that inform the prior means: a pandas DataFrame indexed by
-            id, a mapping from id to features, or a pair ``(ids, table)``. Ids that are
-            not in ``X`` are predicted from their features alone, and ids that are not
-            listed take the mean features.
+            Numbers, categories or dates that inform the prior means: a pandas DataFrame
+            indexed by id, a mapping from id to features, or a pair ``(ids, table)``.
+            Ids that are not in ``X`` are predicted from their features alone. Missing
+            cells, and ids that are not listed, take the typical features.
 
         Returns
         -------
@@ -242,17 +248,17 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
         settings = self._settings(FAMILIES[self.family], CommonNoise())
         rng = make_generator(self.random_state)
         data = self._read_observations(X, y, sample_weight, reset=True)
-        features = _read_features(row_features, column_features)
+        features = _side_features(row_features, column_features)
         previous = getattr(self, "_model", None) if self.warm_start else None
         with threads(self.n_jobs) as workers:
             self._model, solution, self.noise_variance_, self.outliers_ = train(
                 data, features, structure, settings, previous, rng, workers
             )
-        self.intercept_ = self._model.law.intercept
+        self.intercept_ = self._model.distribution.intercept
         self.pattern_used_ = self._model.sides[0].prior.pattern is not None
         self.rank_ = solution.rank
         self.max_rank_reached_ = bool(solution.rank == self.max_rank)
-        self.component_strengths_ = self._model.law.scale * solution.strengths
+        self.component_strengths_ = self._model.distribution.scale * solution.strengths
         self._store_path(solution)
         return self
 
@@ -294,7 +300,7 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
         """
         self._check_fitted()
         check_option("side", side, ["auto", *SIDES])
-        features = _read_features(row_features, column_features)
+        features = _side_features(row_features, column_features)
         if X is None and y is None and any(features):
             data = Observations.none()
         else:
@@ -332,9 +338,9 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
         """
         model, query = self._locate(X)
         mean = model.mean(query)
-        if self.clip and not isinstance(model.law, Ordinal):
-            mean = mean.clip(*model.law.value_range)
-        return (mean, model.law.std(query.forecast())) if return_std else mean
+        if self.clip and not isinstance(model.distribution, OrdinalDistribution):
+            mean = mean.clip(*model.distribution.value_range)
+        return (mean, model.distribution.std(query.forecast())) if return_std else mean
 
     @available_if(lambda self: self._has_levels())
     def predict_proba(self, X: MatrixLike) -> Array:
@@ -351,7 +357,9 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
             Probabilities, in the order of ``levels_``.
         """
         model, query = self._locate(X)
-        return np.exp(cast(Ordinal, model.law).log_proba(query.forecast()))
+        return np.exp(
+            cast(OrdinalDistribution, model.distribution).log_proba(query.forecast())
+        )
 
     def predict_interval(self, X: MatrixLike, level: float = 0.9) -> Array:
         """Return intervals for new observations of cells.
@@ -370,7 +378,7 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
             levels, and the interval with both ends holds at least ``level``.
         """
         model, query = self._locate(X)
-        return model.law.interval(query.forecast(), level)
+        return model.distribution.interval(query.forecast(), level)
 
     @paired
     def log_predictive_density(self, X: MatrixLike, y: ArrayLike) -> Array:
@@ -393,7 +401,7 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
         model, query = self._locate(X)
         values = read_numbers(y)
         check_same_length(len(query.codes[0]), len(values))
-        return model.law.log_density(query.forecast(), values)
+        return model.distribution.log_density(query.forecast(), values)
 
     def sample_means(
         self, X: MatrixLike, n: int = 1, random_state: RandomStateLike = None
@@ -427,7 +435,7 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
         *,
         candidates: ArrayLike | None = None,
         exclude_seen: bool = True,
-        rank_by: str = "mean",
+        rank_by: str = "relevance",
         quantile: float = 0.1,
         random_state: RandomStateLike = None,
     ) -> tuple[Array, Array]:
@@ -443,7 +451,7 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
             The column ids to choose from, by default all known ones.
         exclude_seen : bool, default=True
             Whether to leave out the cells observed in :meth:`fit` or :meth:`fold_in`.
-        rank_by : {"mean", "relevance", "quantile", "draw"}, default="mean"
+        rank_by : {"relevance", "mean", "quantile", "draw"}, default="relevance"
             ``"relevance"`` makes the best lists: it is the chance that the row takes
             the column, times the chance that it then gives more than its own mean. The
             others go by the value alone: its unclipped posterior mean, a quantile of
@@ -471,9 +479,6 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
         check_option("rank_by", rank_by, ["mean", "quantile", "draw", "relevance"])
         check_fraction("quantile", quantile)
         with threads(self.n_jobs) as workers:
-            if rank_by == "relevance" and self._model.choices is None:
-                with self._writing():
-                    self._model = self._model.with_choices(workers)
             model = (lookup := self._lookup()).model
             table, rows = lookup.select(0, read_ids(row_ids, "row_ids"))
             ids, columns = lookup.candidates(candidates)
@@ -518,9 +523,18 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
     @property
     def levels_(self) -> Array:
         """The levels of an ordinal fit."""
-        if not isinstance(law := self._model.law, Ordinal):
+        if not isinstance(
+            distribution := self._model.distribution, OrdinalDistribution
+        ):
             raise AttributeError('Only likelihood="ordinal" has levels_.')
-        return law.levels
+        return distribution.levels
+
+    @property
+    def classes_(self) -> Array:
+        """The levels, by which ``cross_val_predict`` orders probabilities."""
+        levels = self.levels_
+        is_whole = (levels % 1 == 0).all() and np.abs(levels).max() < 2**53
+        return levels.astype(np.int64) if is_whole else levels
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -554,7 +568,7 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
 
     def _has_levels(self) -> bool:
         if hasattr(self, "_model"):
-            return isinstance(self._model.law, Ordinal)
+            return isinstance(self._model.distribution, OrdinalDistribution)
         return self.likelihood == "ordinal"
 
     def _writing(self) -> threading.Lock:
@@ -563,10 +577,9 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
 
     def _read_ids(self, X: MatrixLike, reset: bool) -> tuple[Array, Array]:
         refuse_dask(self, X)
-        ids = read_id_pairs(X)
-        has_names = hasattr(X, "columns") or hasattr(self, "feature_names_in_")
-        if reset or has_names:
-            validate_data(self, X, reset=reset, skip_check_array=True)
+        table = read_id_table(X)
+        ids = id_pairs(table)
+        read_features(self, table, reset=reset)
         return ids
 
     def _read_observations(
@@ -585,7 +598,7 @@ class VBMatrixCompletion(RegressorMixin, LowRankEstimator):
         return lookup.model, lookup.cells(self._read_ids(X, reset=False))
 
 
-def _read_features(rows: Any, columns: Any) -> list[Features | None]:
+def _side_features(rows: Any, columns: Any) -> list[Features | None]:
     return [
         Features.read(rows, "row_features"),
         Features.read(columns, "column_features"),

@@ -17,13 +17,16 @@ from sk_tempered.completion._data.cells import Cells
 from sk_tempered.completion._data.entries import Entries
 from sk_tempered.completion._data.features import Features
 from sk_tempered.completion._data.observations import Observations
-from sk_tempered.completion._recommender.laws import Law, Ordinal
+from sk_tempered.completion._recommender.distributions import (
+    Distribution,
+    OrdinalDistribution,
+)
 from sk_tempered.completion._recommender.model import Model, Query
 from sk_tempered.completion._recommender.side import (
     Block,
+    IdTable,
     Side,
     SidePrior,
-    Table,
     covariates,
 )
 from sk_tempered.completion._solver.moments import FullMoments, Moments
@@ -55,7 +58,7 @@ def folded(
     Ids whose features have changed are solved again too.
     """
     weights = data.powers(model.alpha)
-    totals = weights * model.law.encode(data.values)
+    totals = weights * model.distribution.encode(data.values)
     columns, column_codes, stale_columns = _admit_columns(
         model.sides[1], data.ids[1], features[1], side == 1
     )
@@ -74,32 +77,36 @@ def folded(
         if len(stale := (stale_rows, stale_columns)[s]):
             own = _cells_of(cells, s, stale)
             prior, other = model.sides[s].prior, tables[1 - s]
-            tables[s] = _solved(tables[s], stale, own, other, prior, model.law, workers)
+            tables[s] = _solved(
+                tables[s], stale, own, other, prior, model.distribution, workers
+            )
     choices = model.choices
     if columns is not model.sides[1]:
         columns = replace(columns, blocks=(Block(columns.blocks[0].index, tables[1]),))
-        choices = choices and choices.with_columns(columns.size, stale_columns, cells)
+        choices = choices.with_columns(columns.size, stale_columns, cells)
     sides = model.sides[0], columns
     if len(rows.index):
         sides = model.sides[0].with_block(Block(rows.index, tables[0])), columns
-    law = _widened(model, Query(tables, (row_codes, column_codes)), data.values)
-    return replace(model, sides=sides, law=law, choices=choices)
+    distribution = _widened(
+        model, Query(tables, (row_codes, column_codes)), data.values
+    )
+    return replace(model, sides=sides, distribution=distribution, choices=choices)
 
 
-def _widened(model: Model, query: Query, values: Array) -> Law:
+def _widened(model: Model, query: Query, values: Array) -> Distribution:
     """Stretch the range of the predictions to the new values that the fit follows.
 
     Such a value's cell is nearer to it than to the old range. A typing error's is not.
     """
-    if isinstance(law := model.law, Ordinal):
-        return law
-    low, high = law.value_range
+    if isinstance(distribution := model.distribution, OrdinalDistribution):
+        return distribution
+    low, high = distribution.value_range
     if low <= values.min(initial=low) and values.max(initial=high) <= high:
-        return law
+        return distribution
     means = model.mean(query)
     followed = values[np.abs(means - values) < np.abs(means - values.clip(low, high))]
     ends = float(followed.min(initial=low)), float(followed.max(initial=high))
-    return replace(law, value_range=ends)
+    return replace(distribution, value_range=ends)
 
 
 def _admit(
@@ -148,21 +155,21 @@ def _cells_of(cells: Cells, side: int, codes: Array) -> Cells:
     return cells if len(codes) == cells.shape[0] else cells.take(codes)
 
 
-def _at_prior(table: Table, codes: Array, prior: SidePrior) -> Table:
+def _at_prior(table: IdTable, codes: Array, prior: SidePrior) -> IdTable:
     moments = prior.unobserved(table.features[codes], type(table.moments))
     ones = np.ones(len(codes))
     return table.updated(codes, moments, ones, prior.scale_dof * ones)
 
 
 def _solved(
-    table: Table,
+    table: IdTable,
     codes: Array,
     cells: Cells,
-    other: Table,
+    other: IdTable,
     prior: SidePrior,
-    law: Law,
+    distribution: Distribution,
     workers: Workers,
-) -> Table:
+) -> IdTable:
     """Update the ids at ``codes`` from their ``cells``, coded as in ``other``."""
     if not (observed := cells.counts > 0).all():
         table = _at_prior(table, codes[~observed], prior)
@@ -173,7 +180,7 @@ def _solved(
     pattern = cells.relabelled(other.positions)
     x = covariates(prior.pattern, pattern, table.features[codes])
     moments, precision, weight = _posteriors(
-        cells, other, x @ prior.vectors.coefficients, prior, law, workers
+        cells, other, x @ prior.vectors.coefficients, prior, distribution, workers
     )
     if other.moments.diagonal:
         moments = type(other.moments).independent(moments.mean, moments.variance)
@@ -182,10 +189,10 @@ def _solved(
 
 def _posteriors(
     cells: Cells,
-    other: Table,
+    other: IdTable,
     prior_mean: Array,
     prior: SidePrior,
-    law: Law,
+    distribution: Distribution,
     workers: Workers,
 ) -> tuple[Moments, Array, Array]:
     """Return each row's moments, its factor of the noise precision, and its weight."""
@@ -195,13 +202,13 @@ def _posteriors(
         given, precision = given.take(used), precision[used]
         given = FullMoments.independent(given.mean, given.variance)
     fixed = Ids(frozen(given.mean), frozen(given.second), frozen(precision))
-    n, noise = len(prior_mean), law.noise(prior.scale_dof)
+    n, noise = len(prior_mean), distribution.noise(prior.scale_dof)
     out = Ids(
         np.empty_like(prior_mean), np.empty((n, given.second.shape[1])), np.empty(n)
     )
     data = frozen(indices, np.int32), frozen(cells.weight), frozen(cells.total)
     indptr = frozen(cells.indptr, np.int64)
-    stretch = stretches(cells, prior.spread_limit)
+    stretch = stretches(cells, prior.std_limit)
     prior_std = frozen(stretch[:, None] * prior.vectors.variance**0.5)
 
     def solve(rows: slice) -> int:

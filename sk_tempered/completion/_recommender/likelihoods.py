@@ -10,23 +10,28 @@ from sk_tempered._typing import Array
 from sk_tempered._utils.threads import Workers
 from sk_tempered._utils.warnings import warn
 from sk_tempered.completion._data.entries import Entries
-from sk_tempered.completion._recommender import laws
-from sk_tempered.completion._recommender.laws import Law, standardise
+from sk_tempered.completion._recommender.distributions import (
+    Distribution,
+    NormalDistribution,
+    OrdinalDistribution,
+    StudentDistribution,
+    standardise,
+)
 from sk_tempered.completion._solver import student
 from sk_tempered.completion._solver.ascent import State
 from sk_tempered.completion._solver.moments import cell_moments
 from sk_tempered.completion._solver.noise import NOISE_FLOOR, CommonNoise, NoiseModel
-from sk_tempered.completion._solver.outliers import screen
+from sk_tempered.completion._solver.outliers import find_outliers
 from sk_tempered.completion._solver.probit import OrdinalNoise, marginal_levels
 from sk_tempered.completion._solver.problem import Problem, location_and_scale
 from sk_tempered.completion._solver.robust import RobustNoise
 from sk_tempered.completion._solver.scales import ScaleModel, Scales
 from sk_tempered.completion._solver.start import DOMINATED, fit_biases
-from sk_tempered.completion._solver.stretch import spread_limit
+from sk_tempered.completion._solver.stretch import std_limit
 
 MAX_LEVELS = 30
 
-_SMALLEST_UNIT = 1e-3  # of the values' spread, so that their squares keep enough digits
+_SMALLEST_UNIT = 1e-3  # of the values' sd, so that their squares keep enough digits
 _LATENT_FLOOR = 0.01  # levels that the cells separate would drive the variance to zero
 _DISCOUNTED = 0.5  # an observation of less weight is listed as an outlier
 _WORTH_A_REFIT = 0.05  # the share of the weighted squared error in newly found outliers
@@ -36,9 +41,11 @@ _NONE = np.empty(0, np.intp)
 class Outcome(NamedTuple):
     """What the sweeps found out about the noise."""
 
-    law: Law
+    distribution: Distribution
     scales: Scales
-    noise_variance: float  # on average over the observations, in the law's units
+    noise_variance: (
+        float  # on average over the observations, in the distribution's units
+    )
     discounted: Array = _NONE  # entries, the most discounted first
     set_aside: Array | None = None  # entries to fit again without, if that is worth it
 
@@ -58,8 +65,8 @@ class Setup(ABC):
         """Return the setup for the sweeps, once the start has been found."""
         return self
 
-    def spread_limit(self, side: int) -> float:
-        """Return the spread of an id's values beyond which its prior is stretched."""
+    def std_limit(self, side: int) -> float:
+        """Return the sd of an id's values beyond which its prior is stretched."""
         return np.inf
 
     def variance(self, state: State) -> float:
@@ -69,7 +76,7 @@ class Setup(ABC):
 
     @abstractmethod
     def conclude(self, state: State, workers: Workers) -> Outcome:
-        """Turn the solver's last state into a law."""
+        """Turn the solver's last state into a distribution."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,25 +96,27 @@ class NormalSetup(Setup):
 
     def conclude(self, state: State, workers: Workers) -> Outcome:
         variance = self.variance(state)
-        law = laws.Normal(self.offset, self.scale, variance, self.value_range)
+        distribution = NormalDistribution(
+            self.offset, self.scale, variance, self.value_range
+        )
         scales = Scales.even(variance, self.problem.shape)._replace(dofs=[np.inf] * 2)
-        return Outcome(law, scales, variance * self.scale * self.scale)
+        return Outcome(distribution, scales, variance * self.scale * self.scale)
 
 
 @dataclass(frozen=True, eq=False)
 class RobustSetup(NormalSetup):
-    """Student's t noise with scales, and no weight for values that stand apart."""
+    """Student's t noise with scales, and no weight for gross outliers."""
 
     noise: RobustNoise
     entries: Entries  # as they were given
     reference: Array  # marks the entries that are not at the median value
-    far: Array  # the entries that have no weight
+    gross: Array  # the entries that have no weight
 
     start_noise = 0.7  # with less, scales and tails are learned from overfitted cells
 
     @classmethod
-    def screened(cls, entries: Entries, fit_bias: bool, far: Array | None) -> Self:
-        """Set aside the entries ``far``, by default those that stand apart.
+    def filtered(cls, entries: Entries, fit_bias: bool, gross: Array | None) -> Self:
+        """Set aside the entries ``gross``, by default the gross outliers.
 
         The start sees spikes cut down, since each would get a component of its own.
         They are sought about the median, and then about the biases.
@@ -115,43 +124,45 @@ class RobustSetup(NormalSetup):
         values, (rows, columns) = entries.values, entries.codes
         median = np.quantile(values, 0.5, method="lower")
         reference = values != median
-        found = screen(entries, values - median, reference)
-        far = found.far if far is None else far
-        tamed = np.array(values)
-        tamed[found.spikes] = median + found.cut
-        tamed[far] = median
-        problem, offset, scale = _standardised(entries, tamed, fit_bias=True)
+        found = find_outliers(entries, values - median, reference)
+        gross = found.gross if gross is None else gross
+        winsorized = np.array(values)
+        winsorized[found.spikes] = median + found.cut
+        winsorized[gross] = median
+        problem, offset, scale = _standardised(entries, winsorized, fit_bias=True)
         by_row, by_column = (scale * bias for bias in fit_biases(problem).means)
-        found = screen(
-            entries, tamed - offset - by_row[rows] - by_column[columns], reference
+        found = find_outliers(
+            entries, winsorized - offset - by_row[rows] - by_column[columns], reference
         )
-        if len(found.spikes) or len(far) or not fit_bias:
+        if len(found.spikes) or len(gross) or not fit_bias:
             del problem
-            for at, residual in (found.spikes, found.cut), (far, 0.0):
-                tamed[at] = (
+            for at, residual in (found.spikes, found.cut), (gross, 0.0):
+                winsorized[at] = (
                     offset + by_row[rows[at]] + by_column[columns[at]] + residual
                 )
-            problem, offset, scale = _standardised(entries, tamed, fit_bias)
-        spikes = np.setdiff1d(np.flatnonzero(tamed != values), far)
-        cuts = np.abs(values[spikes] - tamed[spikes]) / min(found.limit, 5 * scale)
+            problem, offset, scale = _standardised(entries, winsorized, fit_bias)
+        spikes = np.setdiff1d(np.flatnonzero(winsorized != values), gross)
+        cuts = np.abs(values[spikes] - winsorized[spikes]) / min(found.limit, 5 * scale)
         kept = replace(entries, values=standardise(values, offset, scale))
-        if len(far):
+        if len(gross):
             kept = replace(kept, weights=np.array(entries.weights))
-            kept.values[far] = kept.weights[far] = 0.0
+            kept.values[gross] = kept.weights[gross] = 0.0
         tied = 1 - np.average(reference, weights=entries.weights)
         noise = RobustNoise(*_restraints(kept, tied), spikes, (1 + cuts) ** -2)
-        limits = _range(np.delete(values, far))
-        return cls(problem, noise, scale, offset, limits, entries, reference, far)
+        limits = _range(np.delete(values, gross))
+        return cls(problem, noise, scale, offset, limits, entries, reference, gross)
 
-    def spread_limit(self, side: int) -> float:
+    def std_limit(self, side: int) -> float:
         """Stretch priors only where they compete with the ids' noise scales."""
         is_even = self.noise.model.is_even
-        return np.inf if is_even else spread_limit(self.problem.cells[side])
+        return np.inf if is_even else std_limit(self.problem.cells[side])
 
     def started(self) -> Self:
         """Put the spikes back, and keep a cell's values apart."""
         kept, n_cells = self.noise.model.entries, len(self.problem.cells[0].indices)
-        if len(self.noise.spikes) + len(self.far) == 0 and n_cells == len(kept.values):
+        if len(self.noise.spikes) + len(self.gross) == 0 and n_cells == len(
+            kept.values
+        ):
             return self
         return replace(
             self, problem=Problem.of(kept, kept.values, self.problem.has_bias)
@@ -162,14 +173,14 @@ class RobustSetup(NormalSetup):
         residuals, variance = cell_moments(state.moments, entries.codes, workers)
         residuals -= standardise(entries.values, self.offset, self.scale)
         residuals *= -1
-        far = screen(entries, residuals, self.reference).far
+        gross = find_outliers(entries, residuals, self.reference).gross
         precision, errors = scales.precision(entries), residuals**2
         errors += variance
         errors *= precision
-        discounted, pull = self._discounted(errors, dof, far)
+        discounted, pull = self._discounted(errors, dof, gross)
         del errors
-        weights = np.array(entries.weights) if len(far) else entries.weights
-        weights[far] = residuals[far] = 0.0
+        weights = np.array(entries.weights) if len(gross) else entries.weights
+        weights[gross] = residuals[gross] = 0.0
         shift = 0.0
         if all(self.problem.has_bias):
             shift = _mean_if_clear(residuals, weights, precision)
@@ -180,25 +191,27 @@ class RobustSetup(NormalSetup):
         )
         errors *= precision
         del residuals, precision
-        law = laws.Student(
+        distribution = StudentDistribution(
             self.offset,
             self.scale,
             scales.variance,
-            _range(np.delete(entries.values, np.intersect1d(far, self.far))),
+            _range(np.delete(entries.values, np.intersect1d(gross, self.gross))),
             dof,
             shift,
             float(weights @ errors / weights.sum()),
             *student.fit_tails(errors, weights),
         )
-        set_aside = far if pull > _WORTH_A_REFIT else None
-        return Outcome(law, scales, noise_variance, discounted, set_aside)
+        set_aside = gross if pull > _WORTH_A_REFIT else None
+        return Outcome(distribution, scales, noise_variance, discounted, set_aside)
 
-    def _discounted(self, errors: Array, dof: float, far: Array) -> tuple[Array, float]:
+    def _discounted(
+        self, errors: Array, dof: float, gross: Array
+    ) -> tuple[Array, float]:
         """Return the outliers, and the pull on the fit of those misjudged before it."""
         trust, weights = student.trust(errors, dof), self.entries.weights
-        changed = np.setxor1d(far, self.far)
+        changed = np.setxor1d(gross, self.gross)
         pull = weights[changed] @ (trust[changed] * errors[changed]) / weights.sum()
-        trust[np.intersect1d(far, self.far)] = 0.0
+        trust[np.intersect1d(gross, self.gross)] = 0.0
         listed = np.flatnonzero(trust < _DISCOUNTED)
         return listed[np.argsort(-errors[listed])], float(pull)
 
@@ -225,9 +238,9 @@ class OrdinalSetup(Setup):
 
     def conclude(self, state: State, workers: Workers) -> Outcome:
         (scales, edges), entries = state.noise, self.noise.model.entries
-        law = laws.Ordinal(self.levels, edges, float(scales.variance))
+        distribution = OrdinalDistribution(self.levels, edges, float(scales.variance))
         variance = np.average(1 / scales.precision(entries), weights=entries.weights)
-        return Outcome(law, scales, float(variance))
+        return Outcome(distribution, scales, float(variance))
 
 
 def _restraints(entries: Entries, tied: float) -> tuple[ScaleModel, float]:
@@ -250,18 +263,18 @@ def _check_levels(levels: Array, entries: Entries) -> None:
             f'{len(levels):,}. {advice} likelihood="robust".'
         )
     deviations = entries.values - np.quantile(entries.values, 0.5, method="lower")
-    if len(far := screen(entries, deviations, deviations != 0).far):
+    if len(gross := find_outliers(entries, deviations, deviations != 0).gross):
         warn(
-            f"The levels {np.unique(entries.values[far]).tolist()} lie far from the "
-            "rest. If they are codes or typing errors, remove them: they count in "
-            "every expected value."
+            f"The levels {np.unique(entries.values[gross]).tolist()} are outliers. "
+            "If they are codes or typing errors, remove them: they count in every "
+            "expected value."
         )
 
 
 def _standardised(
     entries: Entries, values: Array, fit_bias: bool
 ) -> tuple[Problem, float, float]:
-    """Return the problem, offset and scale, in which a dominant mean or biases have no part."""
+    """Return the problem, offset and scale, which a dominant baseline doesn't set."""
     offset, scale = location_and_scale(values, entries.weights, fit_bias)
     has_bias = fit_bias, fit_bias
     problem = Problem.of(entries, standardise(values, offset, scale), has_bias).merged()

@@ -11,7 +11,7 @@ from sk_tempered._typing import Array
 from sk_tempered._utils.warnings import warn
 from sk_tempered.completion._recommender.model import Model, Query
 from sk_tempered.completion._recommender.ranking import Candidates
-from sk_tempered.completion._recommender.side import Table
+from sk_tempered.completion._recommender.side import IdTable
 
 SIDES = "rows", "columns"
 
@@ -27,7 +27,7 @@ class Lookup(NamedTuple):
         (rows, i), (columns, j) = self.select(0, ids[0]), self.select(1, ids[1])
         return Query((rows, columns), (i, j))
 
-    def select(self, side: int, ids: Array) -> tuple[Table, Array]:
+    def select(self, side: int, ids: Array) -> tuple[IdTable, Array]:
         """Return a table that holds these ids, and their codes in it."""
         table, codes = self.model.sides[side].select(ids)
         unknown = ids[table.positions[codes] < 0]

@@ -1,25 +1,27 @@
 """A fitted matrix, and its predictions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from sk_tempered._storage import record
 from sk_tempered._typing import Array
-from sk_tempered._utils.threads import Workers
 from sk_tempered.completion._recommender.choices import Choices
-from sk_tempered.completion._recommender.laws import Forecast, Law, Ordinal
-from sk_tempered.completion._recommender.pattern import pattern_directions
-from sk_tempered.completion._recommender.side import Side, Table
+from sk_tempered.completion._recommender.distributions import (
+    Distribution,
+    Forecast,
+    OrdinalDistribution,
+)
+from sk_tempered.completion._recommender.side import IdTable, Side
 from sk_tempered.completion._solver.moments import FACTORS, cell_moments, cells_at
 
 
 class Query(NamedTuple):
     """Some cells: a table of rows and one of columns, and each cell's codes in them."""
 
-    tables: Sequence[Table]
+    tables: Sequence[IdTable]
     codes: Sequence[Array]
 
     def products(self, rows: Array, columns: Array) -> Array:
@@ -50,41 +52,36 @@ class Model:
     """The posterior of a matrix. The columns always form a single block."""
 
     sides: Sequence[Side]
-    law: Law
-    choices: Choices | None  # None if an earlier release made the fit
+    distribution: Distribution
+    choices: Choices
     alpha: float  # which the cells' weights include
     max_rank: int
     typical_cell: float  # the mean of the observations, as cells
 
     def mean(self, query: Query) -> Array:
         """Return the posterior mean of values."""
-        if isinstance(self.law, Ordinal):
+        if isinstance(self.distribution, OrdinalDistribution):
             cells = query.forecast()
-            return self.law.expected(cells.mean, cells.variance, cells.inflation)
-        return self.law.in_units(
+            return self.distribution.expected(
+                cells.mean, cells.variance, cells.inflation
+            )
+        return self.distribution.in_units(
             query.products(*(t.moments.mean for t in query.tables))
         )
 
     def draw(self, query: Query, rng: np.random.Generator) -> Array:
         """Return the mean values in one matrix drawn from the posterior."""
         cells = query.products(*(table.moments.draw(rng) for table in query.tables))
-        if isinstance(self.law, Ordinal):
-            return self.law.expected(cells, np.zeros(1), query.forecast().inflation)
-        return self.law.in_units(cells)
+        if isinstance(self.distribution, OrdinalDistribution):
+            return self.distribution.expected(
+                cells, np.zeros(1), query.forecast().inflation
+            )
+        return self.distribution.in_units(cells)
 
     def biases(self, side: int) -> Array:
         """Return one side's mean biases, in the values' units."""
-        return self.law.scale * self.sides[side].means[1][:, side]
+        return self.distribution.scale * self.sides[side].means[1][:, side]
 
     def factors(self, side: int) -> Array:
         """Return one side's mean factors, whose products are in the values' units."""
-        return np.sqrt(self.law.scale) * self.sides[side].means[1][:, FACTORS]
-
-    def with_choices(self, workers: Workers) -> Self:
-        """Fit the model of choices, which earlier releases did not store."""
-        rows = self.sides[0].gather(self.sides[0].means[0].tolist())
-        cells = replace(rows.table.cells, n_columns=self.sides[1].size).merged()
-        both = cells, cells.transposed()
-        rng = np.random.default_rng(0)
-        directions = pattern_directions(both, rng, workers)
-        return replace(self, choices=Choices.fit(both, directions, rng, workers))
+        return np.sqrt(self.distribution.scale) * self.sides[side].means[1][:, FACTORS]

@@ -52,18 +52,20 @@ class PatternEncoder:
         )
         return (raw - self.centre) / self.scale
 
-
-def pattern_directions(
-    cells: tuple[Cells, Cells], rng: np.random.Generator, workers: Workers
-) -> list[Array]:
-    """Return the rows' and the columns' leading directions in the 0/1 pattern."""
-    ones = np.ones(len(cells[0].indices))
-    # The added mean count keeps singular vectors off small groups of rare ids.
-    scales = [(side.counts + side.counts.mean()) ** -0.5 for side in cells]
-    _, vectors = truncated_svd(
-        cells, [ones, ones], scales, 1 + _DIRECTIONS, rng, workers
-    )
-    return [scale[:, None] * each for scale, each in zip(scales, vectors, strict=True)]
+    @staticmethod
+    def directions(
+        cells: tuple[Cells, Cells], rng: np.random.Generator, workers: Workers
+    ) -> list[Array]:
+        """Return the rows' and the columns' leading directions in the 0/1 pattern."""
+        ones = np.ones(len(cells[0].indices))
+        # The added mean count keeps singular vectors off small groups of rare ids.
+        scales = [(side.counts + side.counts.mean()) ** -0.5 for side in cells]
+        _, vectors = truncated_svd(
+            cells, [ones, ones], scales, 1 + _DIRECTIONS, rng, workers
+        )
+        return [
+            scale[:, None] * each for scale, each in zip(scales, vectors, strict=True)
+        ]
 
 
 def informative_pattern(

@@ -1,7 +1,7 @@
 """The best columns for each row, a block of rows at a time."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias, cast
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.special import ndtri
@@ -11,10 +11,12 @@ from sk_tempered._utils.threads import Workers, spans
 from sk_tempered._utils.validation import check_memory, make_generator
 from sk_tempered._utils.warnings import warn
 from sk_tempered.completion._data.cells import Cells
-from sk_tempered.completion._recommender.choices import Choices
-from sk_tempered.completion._recommender.laws import Normal, Ordinal
+from sk_tempered.completion._recommender.distributions import (
+    NormalDistribution,
+    OrdinalDistribution,
+)
 from sk_tempered.completion._recommender.model import Model, inflation
-from sk_tempered.completion._recommender.side import Table
+from sk_tempered.completion._recommender.side import IdTable
 from sk_tempered.completion._solver.moments import Moments, every_cell
 
 _SCORES_PER_BLOCK = 2**20
@@ -32,7 +34,7 @@ class Candidates(NamedTuple):
     dof: Array
 
     @classmethod
-    def at(cls, table: Table, codes: Array | slice) -> "Candidates":
+    def at(cls, table: IdTable, codes: Array | slice) -> "Candidates":
         """Select columns. A slice copies nothing."""
         return cls(
             codes, table.moments.take(codes), table.precision[codes], table.dof[codes]
@@ -42,7 +44,7 @@ class Candidates(NamedTuple):
 class Ranking(NamedTuple):
     """How to score the candidates."""
 
-    score: Callable[[Table, int], Array]  # of a block of rows, which has this number
+    score: Callable[[IdTable, int], Array]  # of a block of rows, which has this number
     in_units: Callable[[Array], Array] = np.asarray  # rising, so only the best need it
 
 
@@ -59,7 +61,7 @@ def named(
 ) -> Ranking:
     """Return the ranking that the user asked for."""
     if rank_by == "relevance":
-        return by_relevance(model, cast(Choices, model.choices), columns)
+        return by_relevance(model, columns)
     if rank_by == "draw":
         return by_draw(model, columns, make_generator(random_state))
     if has_one_value(model):
@@ -102,38 +104,46 @@ def _by_value(
     model: Model, columns: Candidates, cells: Cellwise, uncertain: bool = False
 ) -> Ranking:
     """Rank by the mean value given the cells, or over their posterior if uncertain."""
-    law = model.law
-    if not isinstance(law, Ordinal):
-        return Ranking(lambda rows, number: cells(rows.moments, number), law.in_units)
+    distribution = model.distribution
+    if not isinstance(distribution, OrdinalDistribution):
+        return Ranking(
+            lambda rows, number: cells(rows.moments, number), distribution.in_units
+        )
 
-    def score(rows: Table, number: int) -> Array:
+    def score(rows: IdTable, number: int) -> Array:
         mean, variance = cells(rows.moments, number), np.zeros(1)
         if uncertain:
             variance = rows.moments.product_variance(columns.moments, every_cell, mean)
         factors = (inflation(side.precision, side.dof) for side in (rows, columns))
-        return law.expected(mean, variance, np.outer(*factors))
+        return distribution.expected(mean, variance, np.outer(*factors))
 
     return Ranking(score)
 
 
-def by_relevance(model: Model, choices: Choices, columns: Candidates) -> Ranking:
+def by_relevance(model: Model, columns: Candidates) -> Ranking:
     """Rank by the chance of being taken, times that of a value above the row's mean."""
-    law, loadings = model.law, choices.loadings
+    distribution, choices, loadings = (
+        model.distribution,
+        model.choices,
+        model.choices.loadings,
+    )
     if not isinstance(columns.codes, slice):
         loadings = loadings[columns.codes] * (columns.codes >= 0)[:, None]
 
-    def score(rows: Table, _: int) -> Array:
+    def score(rows: IdTable, _: int) -> Array:
         chances = choices.chances(rows.cells, loadings)
         if has_one_value(model):
             return chances
-        own = law.typical_cells(rows.cells.total / rows.cells.weight)
+        own = distribution.typical_cells(rows.cells.total / rows.cells.weight)
         sums = np.bincount(rows.cells.rows, own, len(chances))
         bar = (sums + _AVERAGE_VALUES * model.typical_cell) / (
             rows.cells.counts + _AVERAGE_VALUES
         )
         vectors = np.array(rows.moments.mean)
         vectors[:, 0] -= bar  # from the bias
-        vectors *= -_LOGISTIC_SLOPE * np.sqrt(rows.precision / law.variance)[:, None]
+        vectors *= (
+            -_LOGISTIC_SLOPE * np.sqrt(rows.precision / distribution.variance)[:, None]
+        )
         against = np.minimum(vectors @ columns.moments.mean.T, _LARGEST_LOG_ODDS)
         return np.divide(chances, 1 + np.exp(against, out=against), out=chances)
 
@@ -142,13 +152,16 @@ def by_relevance(model: Model, choices: Choices, columns: Candidates) -> Ranking
 
 def has_one_value(model: Model) -> bool:
     """Tell whether the values were all equal, as clicks are."""
-    law = model.law
-    return isinstance(law, Normal) and law.value_range[0] == law.value_range[1]
+    distribution = model.distribution
+    return (
+        isinstance(distribution, NormalDistribution)
+        and distribution.value_range[0] == distribution.value_range[1]
+    )
 
 
 def top_columns(
     model: Model,
-    table: Table,
+    table: IdTable,
     rows: Array,
     columns: Candidates,
     ranking: Ranking,

@@ -8,10 +8,14 @@ import numpy as np
 
 from sk_tempered._table.ids import IdIndex
 from sk_tempered._utils.threads import Workers
-from sk_tempered.completion._recommender import laws
+from sk_tempered.completion._recommender.distributions import (
+    NormalDistribution,
+    OrdinalDistribution,
+    StudentDistribution,
+)
 from sk_tempered.completion._recommender.likelihoods import OrdinalSetup, Setup
 from sk_tempered.completion._recommender.model import Model
-from sk_tempered.completion._recommender.side import Table
+from sk_tempered.completion._recommender.side import IdTable
 from sk_tempered.completion._solver.moments import FACTORS
 from sk_tempered.completion._solver.noise import NoiseModel
 from sk_tempered.completion._solver.probit import OrdinalNoise, OrdinalState
@@ -23,12 +27,12 @@ from sk_tempered.completion._solver.student import MILD_DOF
 
 def can_resume(previous: Model, setup: Setup) -> bool:
     """Tell whether the earlier cells are on a scale that means the same."""
-    law = previous.law
+    distribution = previous.distribution
     if isinstance(setup, OrdinalSetup):
-        return isinstance(law, laws.Ordinal) and np.array_equal(
-            law.levels, setup.levels
+        return isinstance(distribution, OrdinalDistribution) and np.array_equal(
+            distribution.levels, setup.levels
         )
-    return isinstance(law, laws.Normal)
+    return isinstance(distribution, NormalDistribution)
 
 
 def resume(
@@ -55,7 +59,7 @@ def resume(
     start = Start(
         [table.moments.mean for table in tables],
         [table.moments.variance for table in tables],
-        np.array([previous.law.variance]),
+        np.array([previous.distribution.variance]),
     )
     if isinstance(noise, RobustNoise | OrdinalNoise):
         noise = _resumed_noise(noise, previous, tables, workers)
@@ -65,20 +69,26 @@ def resume(
 def _resumed_noise(
     noise: RobustNoise | OrdinalNoise,
     previous: Model,
-    tables: Sequence[Table],
+    tables: Sequence[IdTable],
     workers: Workers,
 ) -> NoiseModel:
     """Weigh the observations as the earlier fit would, and be wary of new spikes."""
-    law, moments = previous.law, [table.moments for table in tables]
+    distribution, moments = previous.distribution, [table.moments for table in tables]
     scales = Scales.even(
-        max(law.variance, noise.model.floor), noise.model.entries.shape
+        max(distribution.variance, noise.model.floor), noise.model.entries.shape
     )
     if not noise.model.is_even:
         dofs = [min(side.prior.scale_dof, DOFS[-1]) for side in previous.sides]
         scales = Scales(scales.variance, [table.precision for table in tables], dofs)
     if isinstance(noise, OrdinalNoise):
-        ordinal = OrdinalState(scales, cast(laws.Ordinal, law).edges, None)
+        ordinal = OrdinalState(
+            scales, cast(OrdinalDistribution, distribution).edges, None
+        )
         return replace(noise, resumed=noise.reweighed(ordinal, moments, False, workers))
-    dof = min(law.dof, MILD_DOF) if isinstance(law, laws.Student) else MILD_DOF
+    dof = (
+        min(distribution.dof, MILD_DOF)
+        if isinstance(distribution, StudentDistribution)
+        else MILD_DOF
+    )
     robust = RobustState(scales, max(dof, noise.least_dof), None)
     return replace(noise, resumed=noise.reweighed(robust, moments, False, workers)[0])

@@ -26,7 +26,7 @@ _FAN_OUT = 8  # blocks merge into one of this many times their size
 
 
 @record("completion.table")
-class Table(NamedTuple):
+class IdTable(NamedTuple):
     """What is known of some ids, with a row of every field for each."""
 
     positions: Array  # among all the ids of the side, or -1 for an unknown one
@@ -83,7 +83,7 @@ class Block:
     """Ids, and their table in the same order."""
 
     index: IdIndex
-    table: Table
+    table: IdTable
 
     @cached_property
     def rows_by_column(self) -> sparse.csc_array:
@@ -102,7 +102,7 @@ class SidePrior:
     vectors: Prior
     inverse_gram: Array  # of the regression
     scale_dof: float  # of its factor of the noise precision; inf pins that to 1
-    spread_limit: float = np.inf  # of its values, beyond which its prior is stretched
+    std_limit: float = np.inf  # of its values, beyond which its prior is stretched
     cold_shift: Array | float = 0.0  # added to the mean of an id with no observation
 
     def unobserved(self, features: Array, family: type[Moments]) -> Moments:
@@ -133,7 +133,7 @@ class Side:
     size: int
     prior: SidePrior
 
-    def select(self, ids: Array) -> tuple[Table, Array]:
+    def select(self, ids: Array) -> tuple[IdTable, Array]:
         """Return a table that holds these ids, and their codes in it."""
         block = self.blocks[0] if len(self.blocks) == 1 else self.gather(distinct(ids))
         return block.table, block.index.find(ids)
@@ -153,7 +153,7 @@ class Side:
                     del missing[key]
         if missing or not parts:
             parts.append(self.blocks[0].table.take(np.full(len(missing), -1)))
-        return Block(IdIndex.of([*found, *missing]), Table.stacked(parts))
+        return Block(IdIndex.of([*found, *missing]), IdTable.stacked(parts))
 
     def with_block(self, block: Block, compact: bool = False) -> Self:
         """Add or replace ids. With ``compact``, leave a single block."""
@@ -166,7 +166,7 @@ class Side:
         if first < len(blocks):
             index, codes = _latest(blocks[first:])
             codes = codes if first else np.append(codes, len(blocks[0].index))
-            table = Table.stacked([each.table for each in blocks[first:]]).take(codes)
+            table = IdTable.stacked([each.table for each in blocks[first:]]).take(codes)
             blocks = (*blocks[:first], Block(index, table))
         size = max(self.size, int(block.table.positions.max()) + 1)
         return type(self)(blocks, size, self.prior)
@@ -186,7 +186,7 @@ class Side:
         for block in self.blocks:
             if len(inside := columns[columns < block.table.cells.n_columns]):
                 rows = np.unique(block.rows_by_column[:, inside].indices)
-                keys += block.index.ids[rows].tolist()
+                keys += [block.index.keys[row] for row in rows.tolist()]
         return keys
 
     @cached_property
@@ -204,6 +204,6 @@ def _latest(blocks: Sequence[Block]) -> tuple[IdIndex, Array]:
     places: dict[Any, int] = {}
     start = 0
     for block in blocks:
-        places.update(zip(block.index.ids.tolist(), count(start)))
+        places.update(zip(block.index.keys, count(start)))
         start += len(block.table.positions)
     return IdIndex.of(places), np.fromiter(places.values(), np.intp, len(places))

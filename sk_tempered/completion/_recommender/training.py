@@ -27,14 +27,13 @@ from sk_tempered.completion._recommender.model import Model
 from sk_tempered.completion._recommender.pattern import (
     PatternEncoder,
     informative_pattern,
-    pattern_directions,
 )
 from sk_tempered.completion._recommender.resuming import can_resume, resume
 from sk_tempered.completion._recommender.side import (
     Block,
+    IdTable,
     Side,
     SidePrior,
-    Table,
     covariates,
 )
 from sk_tempered.completion._solver.ascent import Settings, Solution, State, solve
@@ -42,7 +41,7 @@ from sk_tempered.completion._solver.moments import FACTORS
 from sk_tempered.completion._solver.prior import Regression
 from sk_tempered.completion._solver.problem import Problem
 from sk_tempered.completion._solver.scales import Scales
-from sk_tempered.completion._solver.start import DOMINATED, cold_start, top_up
+from sk_tempered.completion._solver.start import DOMINATED, Start, cold_start, top_up
 from sk_tempered.completion._solver.stretch import stretches
 
 LIKELIHOODS = "robust", "normal", "ordinal"
@@ -66,7 +65,7 @@ class Structure:
     noise_variance: float | None
 
 
-class Fit(NamedTuple):
+class Training(NamedTuple):
     """A model, and what there is to report of its fit, in the units of y."""
 
     model: Model
@@ -83,7 +82,7 @@ def train(
     previous: Model | None,
     rng: np.random.Generator,
     workers: Workers,
-) -> Fit:
+) -> Training:
     """Fit, from ``previous`` if there is one."""
     indexes = [IdIndex.of(distinct(ids)) for ids in data.ids]
     rank = min(structure.max_rank, *map(len, indexes))
@@ -103,7 +102,7 @@ def train(
     if any(features):
         model = folded(model, Observations.none(), features, 0, workers)
     outliers = _positions(outcome.discounted, entries, data, indexes)
-    return Fit(model, solution, outcome.noise_variance, outliers)
+    return Training(model, solution, outcome.noise_variance, outliers)
 
 
 class _Run(NamedTuple):
@@ -132,7 +131,7 @@ class _Run(NamedTuple):
             start = cold_start(problem, rank, setup.start_noise, rng, workers)
         if structure.noise_variance is not None:
             settings = replace(settings, held_sweeps=0)
-        directions = pattern_directions(problem.cells, rng, workers)
+        directions = PatternEncoder.directions(problem.cells, rng, workers)
         patterns: Sequence[PatternEncoder | None] = [None, None]
         if structure.use_pattern:
             patterns = informative_pattern(problem.cells, directions, start.means)
@@ -145,25 +144,14 @@ class _Run(NamedTuple):
         del problem  # which the next line may replace
         setup = setup.started()
         problem = setup.problem
-        solution = solve(problem, regressions, start, settings, workers)
-        # Beside a dominant component the weaker ones pass for noise, and are dropped.
-        # So where nearly all has been explained, the remainder is searched again.
-        before = start.noise[0] / setup.start_noise
-        while solution.state.moments[0].width < FACTORS.start + rank and (
-            (left := setup.variance(solution.state)) < DOMINATED * before
-        ):
-            start = top_up(problem, solution.state.moments, rank, setup.start_noise, rng, workers)
-            again, before = solve(problem, regressions, start, settings, workers), left
-            if again.rank <= solution.rank or again.state.elbo <= solution.state.elbo:
-                break
-            solution = again
+        solution = _solve_fully(setup, regressions, start, rank, settings, rng, workers)
         solution = solution.rescaled(problem, np.array(setup.scale))
         # The noise's weights for each observation are large, and no longer needed.
         state = solution.state._replace(noise=solution.state.noise[:2])
         solution = solution._replace(state=state)
         outcome = setup.conclude(state, workers)
-        encoded = outcome.law.encode(entries.values)
-        typical = float(outcome.law.typical_cells(encoded).mean())
+        encoded = outcome.distribution.encode(entries.values)
+        typical = float(outcome.distribution.typical_cells(encoded).mean())
         cells = entries.cells(0, entries.weights, entries.weights * encoded)
         sides = (
             drafts[0].finish(state, outcome.scales, problem, cells),
@@ -171,16 +159,45 @@ class _Run(NamedTuple):
                 state, outcome.scales, problem, Cells.empty(entries.shape[1], 0)
             ),
         )
-        model = Model(sides, outcome.law, choices, structure.alpha, rank, typical)
+        model = Model(
+            sides, outcome.distribution, choices, structure.alpha, rank, typical
+        )
         return model, solution, outcome
 
     def setup(self, set_aside: Array | None) -> Setup:
         entries, structure = self.entries, self.structure
         if structure.likelihood == "robust":
-            return RobustSetup.screened(entries, structure.fit_bias, set_aside)
+            return RobustSetup.filtered(entries, structure.fit_bias, set_aside)
         if structure.likelihood == "ordinal":
             return OrdinalSetup.of(entries, structure.fit_bias)
         return NormalSetup.of(entries, structure.fit_bias, structure.noise_variance)
+
+
+def _solve_fully(
+    setup: Setup,
+    regressions: Sequence[Regression],
+    start: Start,
+    rank: int,
+    settings: Settings,
+    rng: np.random.Generator,
+    workers: Workers,
+) -> Solution:
+    """Solve, and where nearly all is explained, search what is left once more.
+
+    Beside a dominant component the weaker ones pass for noise, and are dropped.
+    """
+    problem, before = setup.problem, start.noise[0] / setup.start_noise
+    solution = solve(problem, regressions, start, settings, workers)
+    while (left := setup.variance(solution.state)) < DOMINATED * before:
+        moments = solution.state.moments
+        if moments[0].width == FACTORS.start + rank or not solution.converged:
+            break
+        start = top_up(problem, moments, rank, setup.start_noise, rng, workers)
+        again, before = solve(problem, regressions, start, settings, workers), left
+        if again.rank <= solution.rank or again.state.elbo <= solution.state.elbo:
+            break
+        solution = again
+    return solution
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,7 +208,7 @@ class _Draft:
     features: Array  # with the extra entry of an unknown id
     encoder: FeatureEncoder
     pattern: PatternEncoder | None
-    spread_limit: float
+    std_limit: float
     regression: Regression
 
     @classmethod
@@ -207,7 +224,7 @@ class _Draft:
         blank = np.zeros((len(index) + 1, len(encoder.centre)))
         table = encoder.with_features(features, index, blank)
         cells, has_bias = setup.problem.cells[side], setup.problem.has_bias[side]
-        x, limit = covariates(pattern, cells, table[:-1]), setup.spread_limit(side)
+        x, limit = covariates(pattern, cells, table[:-1]), setup.std_limit(side)
         scale = np.full(x.shape[1], np.sqrt(_COVARIATE_VARIANCE))
         scale[0] = has_bias or len(scale) > 1  # the plain model's prior means are zero
         regression = Regression.on(x, scale, stretches(cells, limit), side, has_bias)
@@ -224,12 +241,12 @@ class _Draft:
             state.priors[s],
             self.regression.inverse_gram,
             dof,
-            self.spread_limit,
+            self.std_limit,
         )
         if self.pattern:
             prior = with_cold_start(prior, s, self.features[:-1], state, problem)
         moments = state.moments[s]
-        table = Table(
+        table = IdTable(
             np.append(np.arange(size), -1),
             moments.followed_by(prior.unobserved(self.features[-1:], type(moments))),
             np.append(precision, 1.0),

@@ -1,7 +1,7 @@
-"""Telling values that stand apart, such as typing errors and codes, from a long tail.
+"""Telling gross outliers, such as typing errors and codes, from a long tail.
 
 A tail is part of the mean, and a code of 999 is not. Both are measured against the
-80% and 90% quantiles of the deviations, so up to a tenth of the values may be wild.
+80% and 90% quantiles of the deviations, so up to a tenth of the values may be gross.
 """
 
 from typing import NamedTuple
@@ -19,20 +19,20 @@ _FALSE_ALARMS = 1e-3
 _FEWEST = 3  # large deviations that can be typical of an id
 
 
-class Screen(NamedTuple):
+class Outliers(NamedTuple):
     """Positions of entries whose deviations exceed ``limit``."""
 
     limit: float
     spikes: Array  # all of them, but for those that are typical of their row or column
     cut: Array  # their deviations, cut down to the limit
-    far: Array  # the spikes that no smooth tail accounts for
+    gross: Array  # the spikes that no smooth tail accounts for
 
 
-def screen(entries: Entries, deviations: Array, reference: Array) -> Screen:
-    """Screen deviations against those that the mask ``reference`` selects.
+def find_outliers(entries: Entries, deviations: Array, reference: Array) -> Outliers:
+    """Compare deviations with those that the mask ``reference`` selects.
 
     The mask should leave out a value that most entries share, such as the zeros among
-    counts: beside it, every other value would stand apart.
+    counts: beside it, every other value would be an outlier.
     """
     sizes = np.abs(deviations)
     typical = sizes[reference] if reference.any() else np.zeros(1)
@@ -40,7 +40,7 @@ def screen(entries: Entries, deviations: Array, reference: Array) -> Screen:
         typical, [0.8, 0.9], method="lower", overwrite_input=True
     )
     if inner == 0:
-        return Screen(np.inf, *np.empty((3, 0), np.intp))
+        return Outliers(np.inf, *np.empty((3, 0), np.intp))
     spikes = np.flatnonzero(sizes > _SPIKE * outer)
     spikes = spikes[~_are_typical(entries, spikes)]
     spikes = spikes[np.argsort(-sizes[spikes])]
@@ -52,7 +52,7 @@ def screen(entries: Entries, deviations: Array, reference: Array) -> Screen:
         expected < _FALSE_DISCOVERIES * np.arange(1, len(spikes) + 1)
     )
     cut = np.copysign(_SPIKE * outer, deviations[spikes])
-    return Screen(_SPIKE * outer, spikes, cut, spikes[: found.max(initial=-1) + 1])
+    return Outliers(_SPIKE * outer, spikes, cut, spikes[: found.max(initial=-1) + 1])
 
 
 def _are_typical(entries: Entries, spikes: Array) -> Array:

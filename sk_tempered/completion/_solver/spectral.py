@@ -78,7 +78,11 @@ def probe(cells: Cells, size: int, rng: np.random.Generator) -> Array:
     They are random Fourier features of a fingerprint of the row's values.
     """
     size = min(size, cells.shape[0])
-    marks = elementwise(lambda t, w: np.cos(1 + 3 * t / w), cells.total, cells.weight)
+    marks = elementwise(
+        lambda t, w: np.cos(1 + 3 * t / np.where(w > 0, w, 1.0)),
+        cells.total,
+        cells.weight,
+    )
     fingerprint = cells.row_sums(marks)
     frequency, phase = rng.normal(scale=30.0, size=(2, size))
     waves = np.sin(np.outer(fingerprint, frequency) + phase)

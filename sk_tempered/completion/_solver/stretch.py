@@ -1,7 +1,7 @@
 """Wider priors for the ids whose values dwarf the others', as a large country's do.
 
 Under one prior for all, such an id's factors are so unlikely that a noise scale of its
-own explains it more cheaply, and its signal is lost. So an id whose values spread
+own explains it more cheaply, and its signal is lost. So an id whose values' sd is
 beyond a *limit* has its prior's standard deviations *stretched* by the excess.
 """
 
@@ -13,13 +13,13 @@ from sk_tempered.completion._data.cells import Cells
 from sk_tempered.completion._data.pieces import PIECE
 
 _LIMIT = 2.0  # times the median id's standard deviation
-_FEWEST = 6  # cells, so that no one wild value moves a quartile
+_FEWEST = 6  # cells, so that no one outlier moves a quartile
 _NORMAL_IQR = 1.349
 _MOST = 1e6
 _ROUNDING = 1e-6  # a standardised deviation that may be no more than that
 
 
-def spread_limit(cells: Cells) -> float:
+def std_limit(cells: Cells) -> float:
     """Return the limit for these rows, whose cells are listed once each."""
     deviations = _deviations(cells)[cells.counts >= _FEWEST]
     typical = float(np.median(deviations)) if len(deviations) else 0.0
@@ -27,7 +27,7 @@ def spread_limit(cells: Cells) -> float:
 
 
 def stretches(cells: Cells, limit: float) -> Array:
-    """Return each row's stretch. Its spread is read off its quartiles."""
+    """Return each row's stretch. Its standard deviation is read off its quartiles."""
     stretch = np.ones(cells.shape[0])
     if limit == np.inf:
         return stretch

@@ -1,4 +1,4 @@
-"""The fitted laws of a value given its cell: normal, Student's t, and ordered levels.
+"""The fitted distributions of a value given its cell: normal, t, and ordered levels.
 
 Cells are on the solver's scale, and values in the user's units.
 """
@@ -38,7 +38,7 @@ class Forecast(NamedTuple):
 
 @record("completion.normal")
 @dataclass(frozen=True, eq=False)
-class Normal:
+class NormalDistribution:
     """A value is ``offset + scale * (cell + N(0, variance))``."""
 
     offset: float
@@ -56,12 +56,12 @@ class Normal:
         return standardise(values, self.offset, self.scale)
 
     def typical_cells(self, encoded: Array) -> Array:
-        """Return a cell that would give each encoded value, wild ones tamed."""
+        """Return a cell that would give each encoded value, outliers winsorized."""
         low, high = ((end - self.offset) / self.scale for end in self.value_range)
         return np.minimum(np.maximum(encoded, low), high)
 
     def noise(self, scale_dof: float) -> Noise:
-        """Describe the law to the kernel that folds in."""
+        """Describe the distribution to the kernel that folds in."""
         return Noise(self.variance, np.inf, scale_dof, np.inf, np.inf, _NO_EDGES)
 
     def in_units(self, cells: Array) -> Array:
@@ -83,7 +83,7 @@ class Normal:
 
 @record("completion.student")
 @dataclass(frozen=True, eq=False)
-class Student(Normal):
+class StudentDistribution(NormalDistribution):
     """Student's t noise, with ``dof`` for the weights and ``tail_dof`` to predict.
 
     The weights heed only the lighter tail, so the two differ on skewed values.
@@ -111,8 +111,8 @@ class Student(Normal):
 
     def interval(self, cells: Forecast, level: float) -> Array:
         dof, mean, scale = self._predictive(cells)
-        reach = scale * stdtrit(dof, tail_levels(level)[1])
-        return np.stack([mean - reach, mean + reach], axis=-1)
+        margin = scale * stdtrit(dof, tail_levels(level)[1])
+        return np.stack([mean - margin, mean + margin], axis=-1)
 
     def log_density(self, cells: Forecast, values: Array) -> Array:
         dof, mean, scale = self._predictive(cells)
@@ -120,9 +120,9 @@ class Student(Normal):
 
     @cached_property
     def _limit(self) -> float:
-        """The standard deviations beyond which a value stands apart."""
-        reach = -stdtrit(self.tail_dof, _RAREST) * max(self.tail_square, 1.0) ** 0.5
-        return max(float(reach), _NEAREST_LIMIT)
+        """The standard deviations beyond which a value is a gross outlier."""
+        margin = -stdtrit(self.tail_dof, _RAREST) * max(self.tail_square, 1.0) ** 0.5
+        return max(float(margin), _NEAREST_LIMIT)
 
     def _predictive(self, cells: Forecast) -> tuple[Array, Array, Array]:
         """Return the t that stands for cell plus noise, by Satterthwaite's rule."""
@@ -134,7 +134,7 @@ class Student(Normal):
 
 @record("completion.ordinal")
 @dataclass(frozen=True, eq=False)
-class Ordinal:
+class OrdinalDistribution:
     """A value is ``levels[k]`` if cell plus normal noise is in ``edges[k : k + 2]``."""
 
     levels: Array
@@ -155,12 +155,12 @@ class Ordinal:
 
     def typical_cells(self, encoded: Array) -> Array:
         """Return the middle of each level's interval."""
-        reach = 2 * self.variance**0.5
-        edges = self.edges.clip(self.edges[1] - reach, self.edges[-2] + reach)
+        margin = 2 * self.variance**0.5
+        edges = self.edges.clip(self.edges[1] - margin, self.edges[-2] + margin)
         return ((edges[:-1] + edges[1:]) / 2)[np.rint(encoded).astype(np.intp)]
 
     def noise(self, scale_dof: float) -> Noise:
-        """Describe the law to the kernel that folds in."""
+        """Describe the distribution to the kernel that folds in."""
         return Noise(
             self.variance, np.inf, scale_dof, np.inf, np.inf, frozen(self.edges)
         )
@@ -177,9 +177,9 @@ class Ordinal:
         """Return the log-probability of each level, accurate far into either tail."""
         z = self._standardised_edges(cells)
         flipped = z[:, :-1] + z[:, 1:] > 0
-        near = log_ndtr(np.where(flipped, -z[:, :-1], z[:, 1:]))
-        far = log_ndtr(np.where(flipped, -z[:, 1:], z[:, :-1]))
-        return near + np.log(-np.expm1(far - near))
+        inner = log_ndtr(np.where(flipped, -z[:, :-1], z[:, 1:]))
+        outer = log_ndtr(np.where(flipped, -z[:, 1:], z[:, :-1]))
+        return inner + np.log(-np.expm1(outer - inner))
 
     def std(self, cells: Forecast) -> Array:
         """Return the standard deviation of a new value."""
@@ -217,11 +217,11 @@ class Ordinal:
         return codes, np.abs(values - self.levels[codes]) <= slack[codes]
 
 
-Law: TypeAlias = Normal | Ordinal
+Distribution: TypeAlias = NormalDistribution | OrdinalDistribution
 
 
 def standardise(values: Array, offset: Array | float, scale: Array | float) -> Array:
-    """Shift and scale values, and keep the wildest within the reach of floats."""
+    """Shift and scale values, and keep the largest within the range of floats."""
     with np.errstate(over="ignore"):
         values = values - offset
         values /= scale
