@@ -186,7 +186,7 @@ def fit_factors(
     if rows.size:
         rank = min(max_rank, *rows.shape)
         advice = "Lower max_rank, or fit on a sample of the rows."
-        settings.family.check_room(sum(rows.shape), rank, advice)
+        settings.family.check_memory(sum(rows.shape), rank, advice)
         # Rows have no bias: it would presume that all columns point the same way.
         problem = Problem.collect(*_observed_cells(rows, alpha), has_bias=(False, True))
         regressions = [

@@ -89,7 +89,8 @@ def test_categories_get_an_effect_for_each_level(dtype):
     model = VBMatrixCompletion(max_rank=2).fit(
         data.X[warm], y[warm], row_features=labels.astype(dtype)
     )
-    assert_allclose(model.row_biases_[50:] + model.intercept_, effects[50:], atol=1)
+    cells = np.argwhere(np.ones((10, 40))) + np.array([50, 0])
+    assert_allclose(model.predict(cells).reshape(10, 40).mean(1), effects[50:], atol=1)
     later = pd.Series([labels[1], None], [70, 71], object)
     model.fold_in(row_features=later)
     assert_allclose(

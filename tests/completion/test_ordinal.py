@@ -174,6 +174,7 @@ def test_levels_that_the_rows_separate():
     assert ((wrong > 1e-12) & (wrong < 0.05)).all()
 
 
+@pytest.mark.filterwarnings("ignore:Number of classes in training fold")
 def test_probabilities_out_of_fold_allow_for_a_level_that_a_fold_lacks():
     y, folds = np.r_[-2, Y[1:900]], KFold(2)
     proba = cross_val_predict(ordinal(), X[:900], y, cv=folds, method="predict_proba")

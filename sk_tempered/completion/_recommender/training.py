@@ -88,7 +88,7 @@ def train(
     rank = min(structure.max_rank, *map(len, indexes))
     advice = 'Lower max_rank; family="diagonal" needs the least. Or fit on fewer rows.'
     besides = _BYTES_PER_OBSERVATION * len(data.values)
-    settings.family.check_room(sum(map(len, indexes)), rank, advice, besides)
+    settings.family.check_memory(sum(map(len, indexes)), rank, advice, besides)
     rows, columns = map(IdIndex.find, indexes, data.ids)
     entries = Entries.collect(rows, columns, data.values, data.powers(structure.alpha))
     del rows, columns

@@ -74,7 +74,9 @@ class Moments(ABC):
         return cls(mean, second)
 
     @classmethod
-    def check_room(cls, n_ids: int, rank: int, advice: str, besides: float = 0) -> None:
+    def check_memory(
+        cls, n_ids: int, rank: int, advice: str, besides: float = 0
+    ) -> None:
         """Refuse posteriors that can't fit in memory with so many bytes ``besides``."""
         width = FACTORS.start + rank
         floats = width + (width if cls.diagonal else width * (width + 1) // 2)
