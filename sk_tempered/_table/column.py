@@ -17,7 +17,7 @@ from sk_tempered._table.ids import (
     natural_array,
     plain_key,
 )
-from sk_tempered._table.text import check_text, reads_as_float
+from sk_tempered._table.text import check_text, is_blank, reads_as_float
 from sk_tempered._typing import Array
 
 Kind = Literal["number", "category", "date"]
@@ -79,7 +79,7 @@ class Column:
         if code != "O":
             return "date" if code == "M" else "number"
         self._check_scalars()
-        return "number" if all(map(reads_as_float, self.present)) else "category"
+        return "number" if self._reads_as_floats else "category"
 
     @property
     def is_temporal(self) -> bool:
@@ -87,7 +87,13 @@ class Column:
         return self.present.dtype.kind in "Mm"
 
     def is_missing(self) -> Array:
-        """Tell for each row whether its cell is None, NaN, NaT, NA, null or masked."""
+        """Tell for each row whether its cell is None, NaN, NaT, NA, null or masked.
+
+        Among numbers that came as text, blank cells and "nan" are missing too.
+        """
+        is_text = self.present.dtype == object and self.declared_levels is None
+        if is_text and self._reads_as_floats:
+            return np.isnan(self._numbers)
         return self._missing
 
     def numbers(self) -> Array:
@@ -126,6 +132,10 @@ class Column:
             check_text(self.name, levels, np.bincount(codes[codes >= 0]))
 
     @cached_property
+    def _reads_as_floats(self) -> bool:
+        return all(map(reads_as_float, self.present))
+
+    @cached_property
     def _ids(self) -> Array:
         return _as_ids(self.present)
 
@@ -142,6 +152,7 @@ class Column:
                         f"The column {self.name!r} must hold numbers, but has text or "
                         f"categories, such as {cell!r}."
                     )
+            values = np.array([np.nan if is_blank(c) else float(c) for c in values])
         return self._spread(values.astype(np.float64, copy=False), np.nan)
 
     @cached_property

@@ -27,12 +27,17 @@ _PLACEHOLDER = re.compile(
 _SAMPLE = 2000  # labels that are enough to judge a column by
 
 
+def is_blank(label: Any) -> bool:
+    """Tell whether a label is empty text, as a CSV reader can leave among numbers."""
+    return isinstance(label, str) and not label.strip()
+
+
 def reads_as_float(label: Any) -> bool:
-    """Tell whether a label is a number, or text that is plainly one."""
+    """Tell whether a label is a number, or text that is plainly one or is blank."""
     try:
         float(label)
     except (TypeError, ValueError, OverflowError):
-        return False
+        return is_blank(label)
     return not (isinstance(label, str) and "_" in label)
 
 
@@ -40,6 +45,14 @@ def check_text(name: str, labels: Array, counts: Array) -> None:
     """Refuse labels that are numbers or dates in most cells that say anything."""
     step = len(labels) // _SAMPLE + 1
     cells = [str(label).strip() for label in labels[::step]]
+    for separator in ";\t|":
+        if (n := name.count(separator)) and all(
+            str(c).count(separator) == n for c in labels
+        ):
+            raise ValueError(
+                f"The column {name!r} holds whole lines, such as {labels[0]!r}. Read "
+                f"the file with the separator {separator!r}."
+            )
     blank = np.array([bool(_PLACEHOLDER.fullmatch(cell)) for cell in cells], bool)
     weights = np.where(blank, 0, counts[::step])
     for what, pattern in ("dates", _DATE), ("numbers", _NUMBER):

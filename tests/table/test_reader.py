@@ -209,6 +209,19 @@ def test_labels_are_labels(cells):
     assert column.kind == "category"
 
 
+def test_blank_text_among_numbers_is_missing():
+    column = read_column(["1.5", "", " ", "nan", None], "pay")
+    assert column.kind == "number"
+    assert_array_equal(column.numbers(), [1.5, NAN, NAN, NAN, NAN])
+    assert column.is_missing().tolist() == [False, True, True, True, True]
+
+
+def test_a_file_read_with_the_wrong_separator_is_refused():
+    table = read_table(pd.read_csv(io.StringIO("age;town\n31;Oslo\n45;Bern\n")))
+    with pytest.raises(ValueError, match=r"whole lines.*separator ';'"):
+        table.column(0).check_labels()
+
+
 def test_a_csv_reads_alike_in_pandas_and_polars():
     text = 'age,pay,town,member\n31,"1,200",Oslo,true\n,900,,\n45,950,Bern,false\n'
     for read in pd.read_csv, pl.read_csv:
