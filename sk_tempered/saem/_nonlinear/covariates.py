@@ -1,29 +1,76 @@
 """Reading covariates, and a basis in which their slopes are easy to fit."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sk_tempered._table.frames import column, find_column, numeric_column
+from sk_tempered._storage import record
+from sk_tempered._table import Column, IdIndex, Table
 from sk_tempered._table.units import column_units
-from sk_tempered._typing import Array, MatrixLike
+from sk_tempered._typing import Array
 
 #: A cell is far if it lies this many of its column's robust units from the centre.
 FAR = 10.0
 
+_MAX_LEVELS = 50
 _ROUNDING = 1e-13
 _MAX_DECADES = 70  # the information about a variance holds a unit to the fourth power
 
 
-def measure(X: MatrixLike, keys: Sequence[Any]) -> tuple[Array, Array]:
+@record("nonlinear.covariate")
+class Covariate(NamedTuple):
+    """What a slope multiplies: a column's numbers, or one level's indicator."""
+
+    key: Any
+    levels: IdIndex | None = None
+    level: int = 0
+
+    @property
+    def name(self) -> str:
+        if self.levels is None:
+            return str(self.key)
+        return f"{self.key}[{self.levels.ids[self.level]}]"
+
+    def values(self, table: Table) -> Array:
+        """Return a number for each row: NaN if it is missing, or of a new level."""
+        column = _column(table, self.key)
+        if self.levels is not None:
+            codes = column.codes(self.levels)
+            return np.where(codes < 0, np.nan, codes == self.level)
+        if np.isinf(numbers := column.numbers()).any():
+            raise ValueError(f"A covariate, the column {self.key!r}, contains infinity.")
+        return numbers
+
+
+def read_covariate(table: Table, key: Any) -> list[Covariate]:
+    """Return a column's one slope, or one for each level after its first."""
+    column = _column(table, key)
+    if count := column.is_missing().sum():
+        raise ValueError(
+            f"A covariate, the column {key!r}, contains NaN or is missing in {count} "
+            "rows. Fill them in, in the rows of doses too, or leave those subjects out."
+        )
+    if column.kind != "category":
+        check_magnitude(f"The covariate {key!r}", Covariate(key).values(table))
+        return [Covariate(key)]
+    column.check_labels()
+    levels = IdIndex(column.factorize()[1])
+    if len(levels) > _MAX_LEVELS:
+        raise ValueError(
+            f"A covariate, the column {key!r}, has {len(levels):,} categories, and at "
+            f"most {_MAX_LEVELS} can each have an effect. Merge some."
+        )
+    return [Covariate(key, levels, level) for level in range(1, len(levels))]
+
+
+def measure(table: Table, covariates: Sequence[Covariate]) -> tuple[Array, Array]:
     """Return each covariate's robust centre and unit. A constant has the unit zero."""
-    if not keys:
+    if not covariates:
         return np.empty(0), np.empty(0)
-    columns = np.column_stack([_read(X, key) for key in keys])
-    types = {column(X, find_column(X, key, "A covariate")).dtype for key in keys}
-    if types == {np.dtype(np.float32)}:
-        columns = columns.astype(np.float32)  # whose rounding noise is larger
+    columns = np.column_stack([covariate.values(table) for covariate in covariates])
+    if np.array_equal(single := columns.astype(np.float32), columns):
+        columns = single  # whose rounding noise is larger
     centres, widths, *_ = column_units(columns, np.ones(len(columns)))
     return centres, widths
 
@@ -63,22 +110,5 @@ def check_magnitude(name: str, values: Array) -> None:
         )
 
 
-def _read(X: MatrixLike, key: Any) -> Array:
-    """Return a column's numbers, unless they are only the labels of categories."""
-    values, name = numeric_column(X, key, "A covariate"), f"The covariate {key!r}"
-    check_magnitude(name, values)
-    n_levels = len(np.unique(values))
-    if n_levels > 2 and _is_categorical(X, find_column(X, key, "A covariate")):
-        raise ValueError(
-            f"A covariate, the column {key!r}, has {n_levels} categories. Code them as "
-            "columns of 0 and 1, or convert it to float for one slope across them."
-        )
-    return values
-
-
-def _is_categorical(X: MatrixLike, position: int) -> bool:
-    """Tell whether a pandas, polars or pyarrow column has a categorical type."""
-    if isinstance(X, np.ndarray):
-        return False
-    types = X.schema.types if hasattr(X, "column_names") else list(X.dtypes)
-    return str(types[position]).lower().startswith(("categor", "enum", "dictionary"))
+def _column(table: Table, key: Any) -> Column:
+    return table.column(table.header.find(key, "A covariate"))

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NoReturn
+from copy import copy
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from sk_tempered._table.frames import column, column_names, take_rows
-from sk_tempered._table.inputs import is_missing, with_nan
-from sk_tempered._typing import Array, MatrixLike
+from sk_tempered._table import Table
+from sk_tempered._table.inputs import with_nan
+from sk_tempered._typing import Array
 from sk_tempered._utils.threads import spans
 from sk_tempered.saem._nonlinear.structure import Structure
-from sk_tempered.saem._nonlinear.subjects import Subjects
+from sk_tempered.saem._nonlinear.subjects import Subjects, subject_ids
 
 # Enough rows to hide the fixed cost of a call on a data frame, and few enough that the
 # curve's temporaries stay in cache.
@@ -30,25 +31,43 @@ def is_finite(curves: Array) -> Array:
 class Curve:
     """A function of ``phi``, which has the shape (n_parameters, n_copies, n_rows).
 
-    A curve that is ``rowwise`` gets several copies of the table end to end.
+    Its results are those of the ``scored`` rows, whose ``subjects`` alone have effects.
+    A curve that is ``rowwise`` gets several copies of the table end to end. Proposals
+    leave its domain, so callers silence NumPy's warnings, and deal with the NaN.
     """
 
     def __init__(
         self,
         function: Callable[..., Any],
         structure: Structure,
-        X: MatrixLike,
+        table: Table,
         rowwise: bool = False,
     ) -> None:
-        self.function, self.structure, self.X = function, structure, X
-        self.rowwise, self.n_rows = rowwise, X.shape[0]
-        self.subjects = Subjects(X, structure.group)
-        self.design = structure.design(X)
-        self._tables: dict[int, MatrixLike] = {}
+        self.function, self.structure, self.rowwise = function, structure, rowwise
+        self.table, self.design = table, structure.design(table)
+        self.ids = subject_ids(table, structure.group)
+        self._score(slice(None))
 
     def __call__(self, phi: Array) -> Array:
-        """Return the curves, of shape (n_copies, n_rows). They may hold NaN."""
+        """Return the curves, of shape (n_copies, n_scored). They may hold NaN."""
         return self._evaluate(self.structure.natural(phi))
+
+    @property
+    def n_rows(self) -> int:
+        return self.table.n_rows
+
+    @property
+    def scored_design(self) -> Array:
+        return self.design[:, self.scored]
+
+    def on(self, rows: Array) -> Self:
+        """Score only some of the scored rows. A rowwise curve needs no others."""
+        part, rows = copy(self), np.arange(self.n_rows)[self.scored][rows]
+        if self.rowwise:
+            part.table, part.ids = self.table.take(rows), self.ids[rows]
+            part.design = self.design[:, rows]
+        part._score(slice(None) if self.rowwise else rows)
+        return part
 
     def phi(self, coefficients: Array, effects: Array | None = None) -> Array:
         """Combine coefficients with effects of shape (n_copies, n_subjects, q)."""
@@ -59,7 +78,7 @@ class Curve:
             return typical
         phi = np.repeat(typical, len(effects), axis=1)
         for j, owner in enumerate(self.structure.random):
-            phi[owner] += effects[..., j].take(self.subjects.codes, axis=1)
+            phi[owner] += effects[..., j].take(self._codes, axis=1)
         return phi
 
     def same_for_all(self, points: Array) -> Array:
@@ -72,21 +91,19 @@ class Curve:
         """Return the curves, and forward differences in all or the ``wanted`` phi."""
         wanted = np.arange(len(phi)) if wanted is None else wanted
         values = np.repeat(self.structure.natural(phi)[:, None], 1 + len(wanted), 1)
-        with np.errstate(all="ignore"):
-            for copy, k in enumerate(wanted, 1):
-                if self.structure.positive[k]:
-                    values[k, copy] *= np.exp(steps[k])
-                else:
-                    values[k, copy] += steps[k]
-            curves = self._evaluate(values.reshape(len(phi), -1, self.n_rows))
-            curves = curves.reshape(values.shape[1:])
-            return curves[0], (curves[1:] - curves[0]) / steps[wanted, None, None]
+        for at, k in enumerate(wanted, 1):
+            if self.structure.positive[k]:
+                values[k, at] *= np.exp(steps[k])
+            else:
+                values[k, at] += steps[k]
+        curves = self._evaluate(values.reshape(len(phi), -1, self.n_rows))
+        curves = curves.reshape(*values.shape[1:3], -1)
+        return curves[0], (curves[1:] - curves[0]) / steps[wanted, None, None]
 
     def jacobian(self, phi: Array, steps: Array) -> tuple[Array, Array]:
         """Return the curves, and their slopes in each coefficient."""
         curves, slopes = self.linearize(phi, steps)
-        with np.errstate(all="ignore"):
-            return curves, slopes[self.structure.owners] * self.design[:, None]
+        return curves, slopes[self.structure.owners] * self.scored_design[:, None]
 
     def try_stacking(self, phi: Array) -> None:
         """Become rowwise, if stacking and splitting the table change no curve at phi.
@@ -97,8 +114,9 @@ class Curve:
         apart, halves = self(phi), np.empty(phi.shape[1:])
         with suppress(Exception):
             for rows in np.arange(0, self.n_rows, 2), np.arange(1, self.n_rows, 2):
-                half = Curve(self.function, self.structure, take_rows(self.X, rows))
+                half = Curve(self.function, self.structure, self.table.take(rows))
                 halves[:, rows] = half._call(self.structure.natural(phi[..., rows]))
+            halves = halves[:, self.scored]
             self.rowwise = np.allclose(halves, apart, 1e-9, 0, equal_nan=True)
 
     def require_finite(self, phi: Array, curves: Array) -> None:
@@ -108,34 +126,42 @@ class Curve:
 
     def refuse(self, phi: Array, curves: Array, bad: Array) -> NoReturn:
         """Raise the error for the first ``bad`` entry of the curves."""
-        copy, row = np.argwhere(bad)[0]
-        labels = column_names(self.X) or range(self.X.shape[1])
-        missing = [
-            n for j, n in enumerate(labels) if is_missing(column(self.X, j)[row])
-        ]
-        value = "NaN" if np.isnan(curves[copy, row]) else "infinity"
-        where = self.describe(self.structure.natural(phi[:, copy, row]), row)
+        at, position = np.argwhere(bad)[0]
+        row, table = np.arange(self.n_rows)[self.scored][position], self.table
+        labels = table.header.labels or range(table.header.width)
+        missing = [n for j, n in enumerate(labels) if table.column(j).is_missing()[row]]
+        value = "NaN" if np.isnan(curves[at, position]) else "infinity"
+        if np.isfinite(self.structure.response.bounds).any():
+            value += " or left its range"
+        where = self.describe(self.structure.natural(phi[:, at, row]), row)
         advice = (
-            f"In that row, X is missing the columns {missing}."
-            if missing
-            else "It must be finite wherever the parameters are plausible. List those "
-            "that can't be negative in `positive`, and check `start` and X."
+            f"It must be {self.structure.response.meaning} wherever the parameters are "
+            "plausible. List those that can't be negative in `positive`, and check "
+            "`start` and X."
         )
+        if missing:
+            advice = f"In that row, X is missing the columns {missing}. {advice}"
         raise ValueError(f"The curve returned {value} for {where}. {advice}")
 
     def describe(self, values: Array, row: int) -> str:
-        """Name a row's subject, and these values of its parameters."""
+        """Name the subject of a row of the table, and these parameters."""
         pairs = zip(self.structure.names, values, strict=True)
         listed = ", ".join(f"{name}={value:.6g}" for name, value in pairs)
-        return f"subject {self.subjects.name(self.subjects.codes[row])}, with {listed}"
+        return f"subject {self.ids[[row]].tolist()[0]!r}, with {listed}"
+
+    def _score(self, rows: Array | slice) -> None:
+        self.scored, self.subjects = rows, Subjects(self.ids[rows])
+        # The rows of any other subject borrow the first's effects, to no effect.
+        self._codes = self.subjects.index.find(self.ids).clip(min=0).astype(np.intp)
+        self._tables: dict[int, Any] = {}
 
     def _evaluate(self, values: Array) -> Array:
-        n_rows = min(_ROWS_PER_CALL, _CELLS_PER_CALL // self.X.shape[1])
+        n_rows = min(_ROWS_PER_CALL, _CELLS_PER_CALL // self.table.header.width)
         most = n_rows // self.n_rows if self.rowwise else 1
         curves = np.empty(values.shape[1:])
         for copies in spans(len(curves), most):
             curves[copies] = self._call(values[:, copies])
-        return curves
+        return curves[:, self.scored]
 
     def _call(self, values: Array) -> Array:
         p, n_copies, _ = values.shape
@@ -143,11 +169,9 @@ class Curve:
             if len(self._tables) > 8:
                 self._tables.clear()
             rows = np.tile(np.arange(self.n_rows), n_copies)
-            self._tables[n_copies] = take_rows(self.X, rows)
+            self._tables[n_copies] = self.table.take(rows).native
         named = zip(self.structure.names, values.reshape(p, -1), strict=True)
-        # A proposal may leave the curve's domain; the caller deals with the NaN.
-        with np.errstate(all="ignore"):
-            result = self.function(self._tables[n_copies], **dict(named))
+        result = self.function(self._tables[n_copies], **dict(named))
         result = np.asarray(with_nan(result), dtype=np.float64)
         if result.shape != (n_copies * self.n_rows,):
             raise ValueError(
@@ -155,4 +179,7 @@ class Curve:
                 f"({n_copies * self.n_rows},), but returned the shape {result.shape}. "
                 f"The first row was of {self.describe(values[:, 0, 0], 0)}."
             )
+        low, high = self.structure.response.bounds
+        if low > -np.inf or high < np.inf:
+            result = np.where((low <= result) & (result <= high), result, np.nan)
         return result.reshape(n_copies, -1)

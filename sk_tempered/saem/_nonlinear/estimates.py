@@ -1,5 +1,6 @@
 """The estimates in the user's terms, with standard errors and intervals."""
 
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -8,49 +9,11 @@ from scipy.special import chdtri, stdtr, stdtrit
 from sk_tempered._storage import record
 from sk_tempered._typing import Array
 from sk_tempered._utils.intervals import tail_levels
-from sk_tempered.saem._nonlinear.information import Information
-from sk_tempered.saem._nonlinear.scores import Scores
+from sk_tempered.saem._engine.result import Trace
+from sk_tempered.saem._nonlinear.fit import Fit
+from sk_tempered.saem._nonlinear.information import Covariance, Information
 from sk_tempered.saem._nonlinear.scoring import FLOOR
 from sk_tempered.saem._nonlinear.structure import Population, Structure
-
-# Finite differences leave about the square of their error in a null direction.
-_NULL_EIGENVALUE = 1e-9
-
-
-class Covariance(NamedTuple):
-    """The inverse of an information matrix, where the data determine one."""
-
-    matrix: Array
-    null_space: Array  # undetermined directions, as rows in the units of `scales`
-    scales: Array
-
-    @classmethod
-    def of(cls, information: Array) -> Self:
-        diagonal = information.diagonal()
-        scales = np.where(diagonal > 0, diagonal, 1.0) ** -0.5
-        values, vectors = np.linalg.eigh(information * np.outer(scales, scales))
-        kept = values > _NULL_EIGENVALUE
-        root = scales[:, None] * vectors[:, kept] / np.sqrt(values[kept])
-        return cls(root @ root.T, vectors[:, ~kept].T, scales)
-
-    def errors(self, gradients: Array) -> Array:
-        """Return the standard errors of functions with these rows as gradients."""
-        variances = np.einsum("fa,ab,fb->f", gradients, self.matrix, gradients)
-        scaled = gradients * self.scales
-        loose = np.linalg.norm(scaled @ self.null_space.T, axis=1)
-        is_loose = loose > 1e-3 * np.linalg.norm(scaled, axis=1)
-        return np.where(is_loose, np.inf, np.sqrt(abs(variances)))
-
-    def sandwich_ratio(self, gradient: Array, scores: Array) -> float:
-        """Return a function's variance by the subjects' scores, over the model's.
-
-        For the variance of ``n`` normal values that ratio has the mean
-        ``(n - 2) / (n + 1)``, so it is divided by this.
-        """
-        n, direction = len(scores), self.matrix @ gradient
-        if n <= 2 or (variance := gradient @ direction) <= 0:
-            return 1.0
-        return float(n * np.var(scores @ direction) / variance * (n + 1) / (n - 2))
 
 
 @record("nonlinear.estimate")
@@ -67,7 +30,7 @@ class Estimate(NamedTuple):
     @property
     def mean(self) -> float:
         """The value in the parameter's own unit."""
-        return float(self._natural(np.array(self.value)))
+        return float(_natural(self.scale, np.array(self.value)))
 
     @property
     def std(self) -> float:
@@ -92,11 +55,11 @@ class Estimate(NamedTuple):
             # The variance plus that of a unit's measurement is a scaled chi-square.
             total = self.error * np.sqrt(self.n_units / 2)
             ends = self.value + total * (self.n_units / chdtri(self.df, tails) - 1)
-            return self._natural(ends.clip(min=0))
+            return _natural(self.scale, ends.clip(min=0))
         centre, width = self._location_and_scale()
         ends = centre + width * stdtrit(self.df, tails)
         if self.scale != "correlation":
-            return self._natural(ends)
+            return _natural(self.scale, ends)
         with np.errstate(divide="ignore"):
             return np.clip(np.tanh(ends) / self._attenuation(), -1, 1)
 
@@ -125,27 +88,40 @@ class Estimate(NamedTuple):
         spread = self.error * np.sqrt(self.n_units)
         return float(2 / (spread + np.hypot(spread, 2 * self.value)))
 
-    def _natural(self, values: Array) -> Array:
-        with np.errstate(over="ignore"):
-            if self.scale == "log":
-                return np.exp(values)
-        return np.sqrt(values) if self.scale == "variance" else values
+
+def _natural(scale: str, values: Array) -> Array:
+    with np.errstate(over="ignore"):
+        if scale == "log":
+            return np.exp(values)
+    return np.sqrt(values) if scale == "variance" else values
 
 
 def coefficient_names(structure: Structure) -> list[str]:
     """Name the intercepts by their parameters, and the slopes ``parameter:column``."""
     owners = structure.owners[len(structure.names) :]
     slopes = zip(owners, structure.covariates, strict=True)
-    return [*structure.names, *(f"{structure.names[k]}:{key}" for k, key in slopes)]
+    return [*structure.names, *(f"{structure.names[k]}:{c.name}" for k, c in slopes)]
 
 
-def std_names(structure: Structure) -> list[str]:
-    """Name the sds of the random effects, then those of the noise."""
-    effects = (
+def _std_names(structure: Structure) -> list[str]:
+    return [
         f"sd({'log ' * bool(structure.positive[k])}{structure.names[k]})"
         for k in structure.random
-    )
-    return [*effects, *(f"sd({term} noise)" for term in structure.noise_terms)]
+    ]
+
+
+def named_trace(fit: Fit) -> Trace:
+    """Return the run's trace under the names, and in the units, of the summary."""
+    structure, trace = fit.problem.structure, fit.result.trace
+    populations = map(structure.unflatten, trace.parameters["theta"])
+    coefficients, factors, noises = map(np.array, zip(*populations, strict=True))
+    values = structure.natural(structure.uncentring() @ coefficients.T)
+    names = coefficient_names(structure) + _std_names(structure)
+    paths = dict(zip(names, [*values, *np.linalg.norm(factors, axis=2).T], strict=True))
+    for rows in zip(*map(structure.response.report, noises), strict=True):
+        path = np.array([row.value for row in rows])
+        paths[rows[0].name] = _natural(rows[0].scale, path)
+    return replace(trace, parameters=paths)
 
 
 def without_floors(information: Information) -> Population:
@@ -157,51 +133,52 @@ def without_floors(information: Information) -> Population:
     return population._replace(factor=population.factor * ~is_zero[:, None])
 
 
-def coefficient_estimates(
-    information: Information, covariance: Covariance
-) -> list[Estimate]:
-    """Tabulate the intercepts and slopes."""
-    structure = information.problem.structure
+def coefficient_estimates(fit: Fit) -> list[Estimate]:
+    """Tabulate the intercepts and slopes.
+
+    Without a noise to absorb a misfit, as of counts that vary more than Poisson's, an
+    error is widened to the sandwich of the subjects' scores, if that is more.
+    """
+    information, structure = fit.information, fit.problem.structure
     matrix = structure.uncentring()
-    values = matrix @ information.population.coefficients
-    errors, rows = covariance.errors(matrix), []
-    effective = _satterthwaite(information, matrix @ covariance.matrix, errors)
+    values, rows = matrix @ fit.population.coefficients, []
+    gradients = matrix @ np.eye(len(matrix), len(fit.covariance.scales))
+    errors = fit.covariance.errors(gradients)
+    effective = _satterthwaite(information, matrix)
     for j, name in enumerate(coefficient_names(structure)):
         is_log = j < len(structure.names) and structure.positive[j]
         counts = _counts(information, j, effective[j])
         scale = "log" if is_log else "linear"
-        rows.append(Estimate(name, scale, float(values[j]), float(errors[j]), *counts))
+        row = Estimate(name, scale, float(values[j]), float(errors[j]), *counts)
+        if not len(fit.population.noise):
+            row = row.widened(fit.covariance.sandwich_ratio(gradients[j], fit.scores))
+        rows.append(row)
     return rows
 
 
-def variance_estimates(
-    information: Information, population: Population, scores: Scores
-) -> list[Estimate]:
-    """Tabulate the sds of the effects and of the noise, then any correlations.
+def variance_estimates(fit: Fit, population: Population) -> list[Estimate]:
+    """Tabulate the sds of the effects, the noise, and then any correlations.
 
-    The information assumes normal laws, and heavier tails make variances scatter more.
-    So an error is widened to the sandwich of the subjects' ``scores``, if that is more.
+    The information assumes normal distributions, and heavier tails make variances
+    scatter more. So these errors too are widened to the sandwich's.
     """
-    structure = information.problem.structure
-    a, b = structure.free
-    covariance = Covariance.of(information.of_variances())
-    values = np.r_[population.covariance[a, b], population.noise**2]
-    by_subject = np.c_[scores.covariance[:, a, b] * (1 + (a != b)), scores.noise]
+    information, structure = fit.information, fit.problem.structure
+    (a, b), m = structure.free, len(structure.owners)
+    values, diagonal = population.covariance[a, b], np.flatnonzero(a == b)
 
     def row(
         name: str, scale: str, value: float, gradient: Array, owner: int | None
     ) -> Estimate:
-        error = float(covariance.errors(gradient[None])[0])
+        gradient = np.r_[np.zeros(m), gradient]
+        error = float(fit.covariance.errors(gradient[None])[0])
         plain = Estimate(name, scale, float(value), error, *_counts(information, owner))
-        return plain.widened(covariance.sandwich_ratio(gradient, by_subject))
+        return plain.widened(fit.covariance.sandwich_ratio(gradient, fit.scores))
 
-    diagonal, identity = np.flatnonzero(a == b), np.eye(len(values))
-    entries = [*diagonal, *range(len(a), len(values))]
-    owners = [*structure.random, *[None] * len(population.noise)]
-    rows = [
-        row(name, "variance", values[j], identity[j], owner)
-        for name, j, owner in zip(std_names(structure), entries, owners, strict=True)
-    ]
+    identity = np.eye(len(a) + len(population.noise))
+    stds = zip(_std_names(structure), diagonal, structure.random, strict=True)
+    rows = [row(name, "variance", values[j], identity[j], k) for name, j, k in stds]
+    for name, scale, value, gradient in structure.response.report(population.noise):
+        rows.append(row(name, scale, value, gradient @ identity[len(a) :], None))
     for j in np.flatnonzero(a != b):
         pair, (first, second) = diagonal[[b[j], a[j]]], structure.random[[b[j], a[j]]]
         name = f"corr({structure.names[first]}, {structure.names[second]})"
@@ -215,11 +192,13 @@ def variance_estimates(
     return rows
 
 
-def _satterthwaite(information: Information, rows: Array, errors: Array) -> Array:
-    """Return the counts ``2 v**2 / var(v)`` for the coefficients' squared errors ``v``.
+def _satterthwaite(information: Information, gradients: Array) -> Array:
+    """Return the counts ``2 v**2 / var(v)`` for some squared errors ``v``.
 
-    ``rows`` are the coefficients' rows of the inverse information.
+    They are those of the linearised model's functions with these ``gradients``.
     """
+    covariance = Covariance.of(information.of_coefficients())
+    rows, errors = gradients @ covariance.matrix, covariance.errors(gradients)
     slopes = np.einsum(
         "ja,fab,jb->jf", rows, information.of_coefficients_slopes(), rows
     )
@@ -240,14 +219,15 @@ def _counts(
     problem = information.problem
     structure, subjects, n = problem.structure, problem.subjects, len(problem.subjects)
     # The share of each column that the subjects' effects could absorb.
-    sums, squares = subjects.sum(problem.curve.design), problem.curve.design**2
+    design = problem.curve.scored_design
+    sums, squares = subjects.sum(design), design**2
     between = np.sum(sums**2 / subjects.counts, axis=1) / (squares.sum(axis=1) + 1e-300)
     between *= np.isin(structure.owners, structure.random)
     if coefficient is not None and between[coefficient] > 0.5:
         count = n
         fitted = between[structure.owners == structure.owners[coefficient]].sum()
     else:
-        count = max(len(problem.y) - n * len(structure.random), n)
+        count = max(len(subjects.codes) - n * len(structure.random), n)
         fitted = np.sum(1 - between)
     n_units = float(min(count, max(effective, fitted + 2)))
     return n_units, float(max(n_units - fitted, 1))

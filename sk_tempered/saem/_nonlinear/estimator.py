@@ -6,11 +6,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.metrics import r2_score
+from sklearn.utils.validation import check_is_fitted
 
 from sk_tempered._base import TemperedEstimator, atomic
-from sk_tempered._table.frames import read_table
-from sk_tempered._table.inputs import check_no_overflow, check_same_length, read_numbers
+from sk_tempered._table import Table, read_features
+from sk_tempered._table.inputs import check_no_overflow, check_same_length, check_sample_weight, read_numbers
 from sk_tempered._table.pairing import paired
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
 from sk_tempered._utils.intervals import tail_levels
@@ -25,20 +26,21 @@ from sk_tempered._utils.warnings import warn, warn_unconverged
 from sk_tempered.posterior import Summary
 from sk_tempered.saem._engine.schedule import Schedule, step_at
 from sk_tempered.saem._engine.solver import Settings
-from sk_tempered.saem._nonlinear import doubts
+from sk_tempered.saem._nonlinear import diagnostics
+from sk_tempered.saem._nonlinear.covariates import check_magnitude
 from sk_tempered.saem._nonlinear.curve import Curve
 from sk_tempered.saem._nonlinear.estimates import (
-    Covariance,
     coefficient_estimates,
+    named_trace,
     variance_estimates,
     without_floors,
 )
 from sk_tempered.saem._nonlinear.fit import GAIN, Fit, automatic_chains, check_room, fit
 from sk_tempered.saem._nonlinear.predictive import Predictive, subject_moments
-from sk_tempered.saem._nonlinear.report import named_trace, notes
-from sk_tempered.saem._nonlinear.start import check_response, read_start
+from sk_tempered.saem._nonlinear.responses import Mixture, Observed, Response, choose_response
+from sk_tempered.saem._nonlinear.start import read_start, zeros_by_design
 from sk_tempered.saem._nonlinear.structure import Structure
-from sk_tempered.saem._nonlinear.subjects import Subjects
+from sk_tempered.saem._nonlinear.subjects import Subjects, subject_ids
 
 
 class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
@@ -50,10 +52,11 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
     Parameters
     ----------
     curve : callable
-        ``curve(X, **parameters)`` returns the expected response of each row. ``X`` has
-        the type and the columns that ``fit`` was given, and each parameter is an array
-        with a value for each row. For speed, ``X`` holds several copies of the table,
-        unless that changes the result. To pickle the model, define it in a module.
+        ``curve(X, **parameters)`` returns each row's expected response, which for 0
+        and 1 is a probability. ``X`` has the type and the columns that ``fit`` was
+        given, and each parameter is an array with a value for each row. For speed,
+        ``X`` holds several copies of the table, unless that changes the result. To
+        pickle the model, define it in a module.
     start : dict of str to float
         The curve's parameters, with a guess at each for a typical subject.
     group : str or int
@@ -66,15 +69,20 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
     correlated : bool, default=False
         Whether to estimate the correlations between a subject's effects.
     covariates : dict of str to list, default=None
-        For some parameters, the numeric columns on which they depend linearly.
-    noise : {"constant", "proportional", "combined"}, default="constant"
-        The noise is normal, with an sd of ``a``, of ``b * curve``, or of the root of
-        their summed squares.
+        For some parameters, the columns on which they depend linearly. Text and
+        categories get an effect for each level, against the first.
+    noise : str, default="constant"
+        Normal, with an sd of ``a`` ("constant"), of ``b * curve`` ("proportional"), of
+        the root of their summed squares ("combined"), or of ``b * curve**c``
+        ("power"). Or "bernoulli" for 0 and 1, or "poisson" for counts.
+    censored_below, censored_above : float or str, default=None
+        A limit of the measurements, or the name of a column with each row's limit, if
+        it has one. A response at or beyond its limit only tells that the truth is too.
     alpha : float, default=1.0
         The power of each row's likelihood given its subject's parameters. Below 1,
         subjects are drawn more toward the population, and their sds are wider.
     kernel : {"mala", "ula"}, default="mala"
-        MALA is exact. ULA is biased as far as a subject's conditional law isn't normal.
+        MALA is exact. ULA is biased as far as a subject's conditional isn't normal.
     step_size : "auto", float or callable, default="auto"
         The Langevin step, as a fraction of a subject's conditional covariance.
     n_starts : int, default=10
@@ -97,7 +105,8 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
     ----------
     parameters_ : dict of str to float
         A typical subject's parameters, in their own units, where all covariates are
-        zero. Then the covariates' slopes, under names such as ``"CL:Wt"``.
+        zero. Then the covariates' slopes, under names such as ``"CL:Wt"`` and
+        ``"CL:Sex[Male]"``.
     standard_errors_ : dict of str to float
         Their standard errors. One that the data don't determine is infinite.
     random_std_ : dict of str to float
@@ -105,9 +114,12 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
     random_covariance_ : ndarray of shape (n_random, n_random)
         The covariance of those effects, in the same order.
     noise_std_ : dict of str to float
-        ``a`` under ``"constant"`` and ``b`` under ``"proportional"``, if in the model.
+        ``a`` under ``"constant"``, and ``b`` under ``"proportional"`` or ``"power"``,
+        if in the model.
+    noise_power_ : float or None
+        ``c``, if in the model.
     subjects_ : ndarray of shape (n_subjects,)
-        The distinct ids, sorted if they have an order.
+        The distinct ids that have a response, sorted if they have an order.
     subject_parameters_, subject_std_ : dict of str to ndarray of shape (n_subjects,)
         Mean and sd of each subject's parameters given the data, in their own units.
     log_likelihood_, log_likelihood_std_ : float
@@ -155,6 +167,8 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
         correlated: bool = False,
         covariates: Mapping[str, Any] | None = None,
         noise: str = "constant",
+        censored_below: float | str | None = None,
+        censored_above: float | str | None = None,
         alpha: float = 1.0,
         kernel: str = "mala",
         step_size: Schedule | str = "auto",
@@ -173,6 +187,8 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
         self.correlated = correlated
         self.covariates = covariates
         self.noise = noise
+        self.censored_below = censored_below
+        self.censored_above = censored_above
         self.alpha = alpha
         self.kernel = kernel
         self.step_size = step_size
@@ -194,7 +210,8 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
             A row for each measurement, in any order. Columns other than ``group`` and
             the covariates are only passed to the curve, and may hold anything.
         y : array-like of shape (n_samples,)
-            The measurements.
+            The measurements. A row where it is missing, such as a dose, reaches the
+            curve and is not scored.
 
         Returns
         -------
@@ -211,26 +228,32 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
         check_positive("alpha", self.alpha)
         check_count("n_starts", self.n_starts)
         refuse_dask(self, X, y)
-        X = validate_data(self, read_table(X), skip_check_array=True)
-        y = read_numbers(y)
-        structure, n_subjects = self._structure(X), self._count_subjects(X)
-        check_same_length(X.shape[0], len(y))
-        check_response(y, structure.noise_terms)
+        table = read_features(self, X, reset=True)
+        response = choose_response(self.noise, self.censored_below, self.censored_above)
+        rows, observed = _read_responses(response, table, y)
+        check_magnitude("y", observed.values)
+        structure = self._structure(table, response.for_fit(observed))
+        n_subjects = self._count_subjects(subject_ids(table, self.group)[rows])
         settings = self._settings(n_subjects)
-        check_room(structure, X, n_subjects, int(settings.n_chains), self.n_starts)
-        curve = Curve(self.curve, structure.orthonormal(X), X)
+        check_room(structure, table, n_subjects, int(settings.n_chains), self.n_starts)
         rng = make_generator(self.random_state)
-        point = read_start(curve, self.start)
-        self._store(fit(curve, y, point, self.alpha, self.n_starts, settings, rng), rng)
+        with np.errstate(all="ignore"):
+            curve = Curve(self.curve, structure.orthonormal(table), table).on(rows)
+            point = read_start(curve, self.start)
+            kept = np.flatnonzero(~zeros_by_design(curve, observed, point))
+            curve, observed = curve.on(kept), observed.take(kept)
+            result = fit(curve, observed, point, self.alpha, self.n_starts, settings, rng)
+            self._store(result, len(rows) - len(kept), rng)
         return self
 
     def predict(
         self, X: MatrixLike, return_std: bool = False
     ) -> Array | tuple[Array, Array]:
-        """Predict the mean response.
+        """Predict the mean response, as it would be without censoring.
 
         A known subject's rows are predicted from its own data. Those of a new subject
-        are averaged over the population.
+        are averaged over the population, but for the rare subjects whose curves are
+        far beyond both the others' and every fitted response.
 
         Parameters
         ----------
@@ -247,15 +270,16 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
             From the noise, the subject's parameters and the population's. Only if
             ``return_std``.
         """
-        X = self._read_new(X)
-        if not return_std:
-            return self._predictive.apply(self.curve, X, lambda m, _: m.mean(), True)
-        with np.errstate(over="ignore"):
-            moments = self._predictive.apply(
-                self.curve, X, lambda m, _: np.array([m.mean(), m.std()])
-            )
+        curve, predictive = self._curve_on(X), self._predictive
+
+        def of_rows(mixture: Mixture, rows: Array) -> Array:
+            trimmed = predictive.trimmed(mixture)
+            return np.array([trimmed.mean(), trimmed.std()]) if return_std else trimmed.mean()
+
+        with np.errstate(all="ignore"):
+            moments = predictive.apply(curve, of_rows, means_only=not return_std)
         check_no_overflow(moments)
-        return moments[0], moments[1]
+        return (moments[0], moments[1]) if return_std else moments
 
     def predict_typical(self, X: MatrixLike) -> Array:
         """Return the curve of a subject with these covariates and no random effects.
@@ -270,10 +294,10 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
         ndarray of shape (n_samples,)
             The population's prediction.
         """
-        X = self._read_new(X)
-        curve = self._predictive.curve(self.curve, X)
+        curve = self._curve_on(X)
         phi = curve.phi(self._predictive.population.coefficients)
-        curve.require_finite(phi, curves := curve(phi))
+        with np.errstate(all="ignore"):
+            curve.require_finite(phi, curves := curve(phi))
         return curves[0]
 
     def predict_interval(self, X: MatrixLike, level: float = 0.9) -> Array:
@@ -289,12 +313,15 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
         Returns
         -------
         ndarray of shape (n_samples, 2)
-            Lower and upper ends. They are quantiles, so they follow any skew.
+            Lower and upper ends. They are quantiles, so they follow any skew. Those of
+            counts are whole numbers, and hold at least ``level``.
         """
-        X, tails = self._read_new(X), tail_levels(level)
-        return self._predictive.apply(
-            self.curve, X, lambda m, _: np.array([m.quantile(tail) for tail in tails])
-        ).T
+        curve, tails = self._curve_on(X), tail_levels(level)
+        quantile = curve.structure.response.quantile
+        with np.errstate(all="ignore"):
+            return self._predictive.apply(
+                curve, lambda m, _: np.array([quantile(m, tail) for tail in tails])
+            ).T
 
     def log_predictive_density(self, X: MatrixLike, y: ArrayLike) -> Array:
         """Return the log-density of each row's response, one row at a time.
@@ -309,13 +336,45 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
         Returns
         -------
         ndarray of shape (n_samples,)
-            In nats.
+            In nats. A censored response gets the probability of its tail, and a
+            missing one 0.
         """
-        X, values = self._read_new(X), read_numbers(y)
-        check_same_length(X.shape[0], len(values))
-        return self._predictive.apply(
-            self.curve, X, lambda m, rows: m.log_density(values[rows])
-        )
+        curve = self._curve_on(X)
+        rows, observed = _read_responses(curve.structure.response, curve.table, y)
+        densities = np.zeros(curve.n_rows)
+        with np.errstate(all="ignore"):
+            densities[rows] = self._predictive.log_density(curve.on(rows), observed)
+        return densities
+
+    def score(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return the R² of the predictions, over the rows that have a response.
+
+        Parameters
+        ----------
+        X : data frame or array-like of shape (n_samples, n_features)
+            Rows to predict.
+        y : array-like of shape (n_samples,)
+            Their responses. Predictions are cut at the limits of any censoring.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Weights of the rows.
+
+        Returns
+        -------
+        float
+            1 for perfect predictions, and 0 for those of the mean of ``y``.
+        """
+        curve, predictive = self._curve_on(X), self._predictive
+        response = curve.structure.response
+        rows, observed = _read_responses(response, curve.table, y)
+        with np.errstate(all="ignore"):
+            means = predictive.apply(
+                curve.on(rows), lambda m, _: predictive.trimmed(m).mean(), True
+            )
+        means = means.clip(*(limit[rows] for limit in response.limits(curve.table)))
+        weights = check_sample_weight(sample_weight, curve.n_rows)[rows]
+        return float(r2_score(observed.values, means, sample_weight=weights))
 
     def sample_y(
         self, X: MatrixLike, n_samples: int = 1, random_state: RandomStateLike = None
@@ -334,13 +393,14 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
         Returns
         -------
         ndarray of shape (n_rows, n_samples)
-            The simulated responses.
+            The simulated responses. One that would be censored holds its limit.
         """
-        X = self._read_new(X)
+        curve = self._curve_on(X)
         check_count("n_samples", n_samples)
-        check_memory("The samples", 8.0 * X.shape[0] * n_samples, "Lower n_samples.")
-        curve, rng = self._predictive.curve(self.curve, X), make_generator(random_state)
-        return self._predictive.simulate(curve, n_samples, rng).T
+        check_memory("The samples", 8.0 * curve.n_rows * n_samples, "Lower n_samples.")
+        rng = make_generator(random_state)
+        with np.errstate(all="ignore"):
+            return self._predictive.simulate(curve, n_samples, rng).T
 
     def summary(self, level: float = 0.9) -> Summary:
         """Tabulate the parameters, the sds between subjects, and the noise.
@@ -371,34 +431,35 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
             f"{self.log_likelihood_std_:.2g}), AIC {self.aic_:.1f}, BIC {self.bic_:.1f}"
         )
         names = [row.name for row in rows]
-        return Summary(names, columns, level, (criteria, *self._notes))
+        unsettled = [] if self.converged_ else ["SAEM has not converged"]
+        return Summary(names, columns, level, (criteria, *self._notes, *unsettled))
 
-    def _structure(self, X: MatrixLike) -> Structure:
+    def _structure(self, table: Table, response: Response) -> Structure:
         if not callable(self.curve):
             raise ValueError(f"curve must be a function; got {self.curve!r}.")
         return Structure.read(
-            X,
+            table,
             self.start,
             group=self.group,
             random=self.random,
             positive=self.positive,
             correlated=self.correlated,
             covariates=self.covariates,
-            noise=self.noise,
+            response=response,
         )
 
-    def _count_subjects(self, X: MatrixLike) -> int:
-        if (count := len(Subjects(X, self.group))) < 2:
+    def _count_subjects(self, ids: Array) -> int:
+        if (count := len(Subjects(ids))) < 2:
             raise ValueError(
                 f"A mixed model needs at least two subjects, but group, the column "
-                f"{self.group!r}, has one id in its {X.shape[0]} sample(s)."
+                f"{self.group!r}, has one id in its {len(ids)} sample(s)."
             )
         return count
 
-    def _read_new(self, X: MatrixLike) -> MatrixLike:
+    def _curve_on(self, X: MatrixLike) -> Curve:
         check_is_fitted(self)
         refuse_dask(self, X)
-        return validate_data(self, read_table(X), reset=False, skip_check_array=True)
+        return self._predictive.curve(self.curve, read_features(self, X, reset=False))
 
     def _settings(self, n_subjects: int) -> Settings:
         check_count("n_chains", self.n_chains, minimum=2, also=["auto"])
@@ -416,21 +477,20 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
             verbose=self.verbose,
         )
 
-    def _store(self, fit: Fit, rng: np.random.Generator) -> None:
-        structure, information = fit.problem.structure, fit.information
-        population = without_floors(information)
-        covariance = Covariance.of(information.of_coefficients())
-        coefficients = coefficient_estimates(information, covariance)
-        variances = variance_estimates(information, population, fit.scores)
-        self._estimates = coefficients + variances
-        self._predictive = Predictive.of(fit, population, covariance.matrix, rng)
+    def _store(self, fit: Fit, n_zeros: int, rng: np.random.Generator) -> None:
+        structure, population = fit.problem.structure, without_floors(fit.information)
+        coefficients = coefficient_estimates(fit)
+        self._estimates = coefficients + variance_estimates(fit, population)
+        self._predictive = Predictive.of(fit, population, n_zeros > 0, rng)
 
         self.parameters_ = {row.name: row.mean for row in coefficients}
         self.standard_errors_ = {row.name: row.std for row in coefficients}
         self.random_covariance_ = population.covariance
         random = [structure.names[k] for k in structure.random]
-        self.random_std_ = _by_name(random, np.sqrt(population.covariance.diagonal()))
-        self.noise_std_ = _by_name(structure.noise_terms, population.noise)
+        stds = np.sqrt(population.covariance.diagonal()).tolist()
+        self.random_std_ = dict(zip(random, stds, strict=True))
+        noise = structure.response.attributes(population.noise)
+        self.noise_std_, self.noise_power_ = noise
         self.subjects_ = fit.problem.subjects.ids
         means, stds = subject_moments(fit, self._predictive)
         self.subject_parameters_ = dict(zip(structure.names, means, strict=True))
@@ -448,14 +508,19 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
         self.step_size_ = fit.result.step_size
         self.trace_ = named_trace(fit)
 
-        of_data = [*doubts.about_the_data(fit, self._estimates)]
-        of_fit = [*doubts.about_the_fit(fit, self._estimates)]
-        self._notes = (*notes(fit, self._estimates), *of_data, *of_fit)
-        for doubt in of_data:
-            warn(doubt)
-        for doubt in of_fit:
-            warn_unconverged(doubt)
+        self._notes = tuple(diagnostics.notes(fit, self._estimates, n_zeros))
+        for message in diagnostics.about_the_data(fit, self._estimates):
+            warn(message)
+        for message in diagnostics.about_the_fit(fit, self._estimates):
+            warn_unconverged(message)
 
 
-def _by_name(names: list[str], values: Array) -> dict[str, float]:
-    return dict(zip(names, values.tolist(), strict=True))
+def _read_responses(
+    response: Response, table: Table, y: ArrayLike
+) -> tuple[Array, Observed]:
+    """Return the rows that have a response, and those responses."""
+    values = read_numbers(y, allow_nan=True)
+    check_same_length(table.n_rows, len(values))
+    if not len(rows := np.flatnonzero(~np.isnan(values))):
+        raise ValueError("y is missing in every row.")
+    return rows, response.read(values, table).take(rows)

@@ -5,8 +5,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
-from sk_tempered._typing import Array, MatrixLike
+from sk_tempered._table import Table
+from sk_tempered._typing import Array
 from sk_tempered._utils.validation import check_memory
 from sk_tempered.saem._engine.result import SAEMResult
 from sk_tempered.saem._engine.schedule import PowerDecay
@@ -14,10 +16,13 @@ from sk_tempered.saem._engine.solver import Settings, solve
 from sk_tempered.saem._mcmc.kernels import Trouble
 from sk_tempered.saem._nonlinear.curve import Curve
 from sk_tempered.saem._nonlinear.importance import Conditional, sample_conditional
-from sk_tempered.saem._nonlinear.information import Information, Linearization
+from sk_tempered.saem._nonlinear.information import Covariance, Information, Linearization
+from sk_tempered.saem._nonlinear.mixtures import N_STARTS, refine
+from sk_tempered.saem._nonlinear.observed import observed_information
 from sk_tempered.saem._nonlinear.pilots import Mirror, Pilots
 from sk_tempered.saem._nonlinear.problem import Problem
-from sk_tempered.saem._nonlinear.scores import Scores, linearised_scores
+from sk_tempered.saem._nonlinear.responses import Observed
+from sk_tempered.saem._nonlinear.scores import linearised_scores
 from sk_tempered.saem._nonlinear.structure import Population, Structure
 from sk_tempered.saem._nonlinear.verdict import BATCH_SIZE, find_trouble
 
@@ -32,7 +37,8 @@ class Fit(NamedTuple):
     conditional: Conditional  # under the tempered likelihood
     untempered: Conditional
     information: Information  # linearised at each subject's conditional mean
-    scores: Scores  # by subject, under that linearisation
+    covariance: Covariance  # of the coefficients, the free variances and the noise
+    scores: Array  # each subject's, in those
     result: SAEMResult
     trouble: Trouble | None
     mirror: Mirror | None
@@ -44,12 +50,13 @@ def automatic_chains(n_subjects: int) -> int:
 
 
 def check_room(
-    structure: Structure, X: MatrixLike, n_subjects: int, n_chains: int, n_starts: int
+    structure: Structure, table: Table, n_subjects: int, n_chains: int, n_starts: int
 ) -> None:
     """Refuse a fit whose arrays would not fit in memory."""
-    (n_rows, width), n_variances = X.shape, len(structure.free[0])
+    n_rows, width = table.n_rows, table.header.width
+    n_variances = len(structure.free[0])
     p, m, q = len(structure.names), len(structure.owners), len(structure.random)
-    n_copies = max(n_chains, n_starts, BATCH_SIZE)
+    n_copies = max(n_chains, n_starts, BATCH_SIZE, N_STARTS)
     by_row = n_copies * (p + 4) * (m + 1) + 6 * m * m + 2 * width
     by_subject = _n_draws(n_subjects) * (6 * q + 6) + 12 * m * m + 4 * n_variances**2
     check_memory(
@@ -62,7 +69,7 @@ def check_room(
 
 def fit(
     curve: Curve,
-    y: Array,
+    y: Observed,
     point: Array,
     alpha: float,
     n_starts: int,
@@ -74,21 +81,31 @@ def fit(
     solution = solve(model, settings, rng)
     problem, population = model.problem, model.unpack(solution.result.parameters)
     n_draws = _n_draws(len(problem.subjects))
-    untempered = conditional = model.conditional(population, n_draws, rng)
+    first = model.conditional(population, n_draws, rng)
+    untempered = conditional = refine(problem, population, first, rng)
     if alpha != 1:
         moments = conditional.mean(), conditional.covariance()
         plain = replace(problem, alpha=1.0)
-        untempered = sample_conditional(plain, population, *moments, n_draws, rng)
+        first = sample_conditional(plain, population, *moments, n_draws, rng)
+        untempered = refine(plain, population, first, rng)
     means = conditional.mean()[None]
     tangent = model.jacobian(population, means)
-    information = Information(problem, population, Linearization.of(*tangent))
+    problem.response.check_fitted(y, tangent[0], population.noise)
+    linearization = Linearization.of(problem, population, *tangent)
+    information = Information(problem, population, linearization)
+    if problem.response.is_gaussian:
+        matrix = block_diag(information.of_coefficients(), information.of_variances())
+        scores = linearised_scores(information, means, *tangent)
+    else:
+        matrix, scores = observed_information(model.information, conditional)
     return Fit(
         problem,
         population,
         conditional,
         untempered,
         information,
-        linearised_scores(information, means, *tangent),
+        Covariance.of(matrix),
+        scores,
         solution.result,
         find_trouble(solution, settings, model, conditional, information, rng),
         mirror,

@@ -5,7 +5,7 @@ four degrees of freedom. So the weights are bounded, and a subject's long tail i
 Its points are a Sobol sequence, shifted at random for each subject and replicate.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.stats import qmc
@@ -13,12 +13,12 @@ from scipy.stats import qmc
 from sk_tempered._typing import Array
 from sk_tempered._utils.threads import spans
 from sk_tempered.saem._nonlinear.information import transposed
-from sk_tempered.saem._nonlinear.problem import Problem
+from sk_tempered.saem._nonlinear.problem import ROWS_AT_ONCE, Problem
 from sk_tempered.saem._nonlinear.structure import Population
 
 N_REPLICATES = 8
 
-_ROWS_AT_ONCE = 2**16
+_PLAUSIBLE = 4.0  # an effect's size, in the population's sds
 
 
 class Conditional(NamedTuple):
@@ -26,8 +26,17 @@ class Conditional(NamedTuple):
 
     draws: Array  # (n_subjects, n_draws, q), one replicate after another
     weights: Array  # each subject's add up to one
-    log_likelihood: float
-    log_likelihood_std: float
+    log_likelihoods: Array
+    variances: Array  # of those estimates
+
+    @property
+    def log_likelihood(self) -> float:
+        # The log of an unbiased estimate is too low by half its variance.
+        return float(np.sum(self.log_likelihoods + self.variances / 2))
+
+    @property
+    def log_likelihood_std(self) -> float:
+        return float(np.sqrt(self.variances.sum()))
 
     def mean(self) -> Array:
         return (self.weights[:, None] @ self.draws)[:, 0]
@@ -37,13 +46,22 @@ class Conditional(NamedTuple):
         return transposed(centred) * self.weights[:, None] @ centred
 
     def resample(self, count: int, rng: np.random.Generator) -> Array:
-        """Return independent draws without weights, as (count, n_subjects, q)."""
+        """Return draws without weights, as (count, n_subjects, q).
+
+        They are stratified over the weights, and then shuffled.
+        """
         n, n_draws, q = self.draws.shape
-        points = np.arange(n) + rng.random((count, n))
+        strata = rng.permuted(np.tile(np.arange(count), (n, 1)), axis=1).T
+        points = np.arange(n) + (strata + rng.random((count, n))) / count
         picked = np.searchsorted(self.weights.cumsum(), points).clip(
             max=n * n_draws - 1
         )
         return self.draws.reshape(-1, q)[picked]
+
+    def flattened(self) -> Self:
+        """Cap the largest weights, so that a few draws can't take over a proposal."""
+        weights = np.minimum(self.weights, 0.1)
+        return self._replace(weights=weights / weights.sum(axis=1, keepdims=True))
 
     def effective_sizes(self) -> Array:
         return 1 / np.sum(self.weights**2, axis=1)
@@ -92,31 +110,37 @@ def _sample(
     z, log_proposal = heavy_tailed(uniform.reshape(n, n_draws, q))
     u = mean[:, None] + z @ transposed(root)
     log_proposal -= np.log(root.diagonal(axis1=1, axis2=2)).sum(axis=1)[:, None]
-    log_prior = -(np.einsum("isq,isq->is", u, u) + q * np.log(2 * np.pi)) / 2
-    log_weights = _log_likelihoods(problem, population, u) + log_prior - log_proposal
+    return weigh(u, log_joints(problem, population, u) - log_proposal)
 
+
+def weigh(u: Array, log_weights: Array) -> Conditional:
+    """Normalise the weights of draws that come in independent replicates."""
+    n, n_draws = log_weights.shape
     top = log_weights.max(axis=1, keepdims=True)
     weights = np.exp(log_weights - top)
     replicates = weights.reshape(n, N_REPLICATES, -1).mean(axis=2)
     means = replicates.mean(axis=1)
-    variance = np.sum(replicates.var(axis=1, ddof=1) / means**2) / N_REPLICATES
-    # The log of an unbiased estimate is too low by half its variance.
-    total = top.sum() + np.log(means).sum() + variance / 2
+    variances = replicates.var(axis=1, ddof=1) / means**2 / N_REPLICATES
     weights /= n_draws * means[:, None]
-    return Conditional(u, weights, float(total), float(np.sqrt(variance)))
+    return Conditional(u, weights, top[:, 0] + np.log(means), variances)
 
 
-def _log_likelihoods(problem: Problem, population: Population, u: Array) -> Array:
-    """Evaluate every draw. Where the curve is NaN, which must be rare, none fits."""
+def log_joints(problem: Problem, population: Population, u: Array) -> Array:
+    """Return ``log p(y, u)`` for draws of shape (n_subjects, n_draws, q).
+
+    Where the curve is NaN, which must be rare, no response fits.
+    """
     curve, values = problem.curve, np.empty(u.shape[:2])
-    for batch in spans(u.shape[1], _ROWS_AT_ONCE // curve.n_rows):
+    for batch in spans(u.shape[1], ROWS_AT_ONCE // curve.n_rows):
         phi = problem.phi(population, u[:, batch].swapaxes(0, 1))
         values[:, batch] = problem.log_likelihood(population, curve(phi)).T
+    log_priors = -(np.einsum("isq,isq->is", u, u) + u.shape[2] * np.log(2 * np.pi)) / 2
     failed = ~np.isfinite(values)
-    worst = failed.sum(axis=1).argmax()
-    if failed[worst].sum() > 3 + 0.03 * u.shape[1]:
-        phi = problem.phi(population, u[:, [failed[worst].argmax()]].swapaxes(0, 1))
+    plausible = failed & (abs(u).max(axis=2) < _PLAUSIBLE) if failed.any() else failed
+    worst = plausible.sum(axis=1).argmax()
+    if plausible[worst].sum() > 3 + 0.03 * u.shape[1]:
+        phi = problem.phi(population, u[:, [plausible[worst].argmax()]].swapaxes(0, 1))
         curves = curve(phi)
         if (bad := np.isnan(curves) & (problem.subjects.codes == worst)).any():
             curve.refuse(phi, curves, bad)
-    return np.where(failed, -np.finfo(np.float32).max, values)
+    return np.where(failed, -np.finfo(np.float32).max, values + log_priors)

@@ -14,16 +14,62 @@ from sk_tempered._typing import Array
 from sk_tempered.saem._nonlinear.problem import Problem
 from sk_tempered.saem._nonlinear.structure import Population
 
+# Finite differences leave about the square of their error in a null direction.
+_NULL_EIGENVALUE = 1e-9
+
+
+class Covariance(NamedTuple):
+    """The inverse of an information matrix, where the data determine one."""
+
+    root: Array  # with a column for each direction that they do
+    null_space: Array  # undetermined directions, as rows in the units of `scales`
+    scales: Array
+
+    @classmethod
+    def of(cls, information: Array) -> Self:
+        diagonal = information.diagonal()
+        scales = np.where(diagonal > 0, diagonal, 1.0) ** -0.5
+        values, vectors = np.linalg.eigh(information * np.outer(scales, scales))
+        kept = values > _NULL_EIGENVALUE
+        root = scales[:, None] * vectors[:, kept] / np.sqrt(values[kept])
+        return cls(root, vectors[:, ~kept].T, scales)
+
+    @property
+    def matrix(self) -> Array:
+        return self.root @ self.root.T
+
+    def errors(self, gradients: Array) -> Array:
+        """Return the standard errors of functions with these rows as gradients."""
+        variances = np.einsum("fa,ab,fb->f", gradients, self.matrix, gradients)
+        scaled = gradients * self.scales
+        loose = np.linalg.norm(scaled @ self.null_space.T, axis=1)
+        is_loose = loose > 1e-3 * np.linalg.norm(scaled, axis=1)
+        return np.where(is_loose, np.inf, np.sqrt(abs(variances)))
+
+    def sandwich_ratio(self, gradient: Array, scores: Array) -> float:
+        """Return a function's variance by the subjects' scores, over the model's.
+
+        For the variance of ``n`` normal values that ratio has the mean
+        ``(n - 2) / (n + 1)``, so it is divided by this.
+        """
+        n, direction = len(scores), self.matrix @ gradient
+        if n <= 2 or (variance := gradient @ direction) <= 0:
+            return 1.0
+        return float(n * np.var(scores @ direction) / variance * (n + 1) / (n - 2))
+
 
 class Linearization(NamedTuple):
-    """Each row's ``J J'`` and squared curve, averaged over some draws."""
+    """Each row's weighted ``J J'`` and squared curve, averaged over some draws."""
 
     outer: Array  # (m, m, n_rows), for m coefficients
     squares: Array
 
     @classmethod
-    def of(cls, curves: Array, jacobian: Array) -> Self:
-        outer = np.einsum("acr,bcr->abr", jacobian, jacobian) / len(curves)
+    def of(
+        cls, problem: Problem, population: Population, curves: Array, jacobian: Array
+    ) -> Self:
+        weights = problem.response.weights(problem.y, curves, population.noise)
+        outer = np.einsum("acr,bcr->abr", weights / len(curves) * jacobian, jacobian)
         return cls(outer, np.mean(curves**2, axis=0))
 
     def toward(self, other: "Linearization", weight: float) -> Self:
@@ -40,8 +86,8 @@ class Information:
     conditional : ``C = inv(I + L' Lambda L)``, the covariance of ``u`` given ``y``.
     gain : ``K = Lambda L C``. A shift ``d`` of the coefficients moves u by ``-d K``.
     marginal : ``P = J' inv(V) J``, the information about the coefficients.
-    noise_curvatures : ``L' J' W E J L`` for each noise term, which goes first. ``E`` is
-        the derivative of the rows' log-variances in the term's variance.
+    noise_curvatures : ``L' J' W E J L`` for each parameter of the noise, which goes
+        first. ``E`` is the derivative of the rows' log-variances in it.
     """
 
     def __init__(
@@ -50,15 +96,13 @@ class Information:
         structure = problem.structure
         self.problem, self.population = problem, population
         self.outer, squares = linearization
-        constant, proportional = structure.noise_variances(population.noise)
-        variance = constant + proportional * squares
-        # The second term is what the size of the noise tells about the curve.
-        self.weights = problem.alpha * (1 + 2 * proportional**2 * squares / variance)
-        self.weights /= variance
-        self.shares = structure.noise_basis(squares) / variance
-        weighted = (self.weights * self.shares)[:, None, None] * self.outer
-        self.by_term = np.moveaxis(problem.subjects.sum(weighted), -1, 1)
-        self.own = np.einsum("k,kiab->iab", population.noise**2, self.by_term)
+        sizes, response = np.sqrt(squares), problem.response
+        self.weights = problem.alpha * response.precision(sizes, population.noise)
+        self.shares = response.shares(sizes, population.noise)
+        factors = self.weights * np.vstack([np.ones_like(sizes), self.shares])
+        sums = problem.subjects.sum(factors[:, None, None] * self.outer)
+        sums = np.moveaxis(sums, -1, 1)
+        self.own, self.by_term = sums[0], sums[1:]
 
         self.loadings = L = np.zeros((len(structure.owners), len(structure.random)))
         L[structure.random] = population.factor
@@ -78,6 +122,16 @@ class Information:
         """``J' inv(V) dV inv(V) J`` for each noise term, summed over subjects."""
         return (transposed(self.carried) @ self.by_term @ self.carried).sum(axis=1)
 
+    def transport(self, old: Population, new: Population) -> tuple[Array, Array]:
+        """Return each subject's ``A`` and ``b``, for which ``u A + b`` suits ``new``.
+
+        Whatever a subject's data pin down stays put, and the rest follows the
+        population. So draws stay near equilibrium at any size of the variances.
+        """
+        of_effects = self.gain[:, self.problem.structure.random]
+        matrices = np.eye(len(old.factor)) - (new.factor - old.factor).T @ of_effects
+        return matrices, (old.coefficients - new.coefficients) @ self.gain
+
     def of_coefficients(self) -> Array:
         """Return the information about the coefficients."""
         return symmetric(self.marginal.sum(axis=0))
@@ -92,7 +146,7 @@ class Information:
         return -np.concatenate([effects, self._through_noise])
 
     def of_variances(self) -> Array:
-        """Return that about the free entries of ``L L'``, then the noise's variances.
+        """Return that about the free entries of ``L L'``, then the noise.
 
         Each entry is ``tr(inv(V) dV inv(V) dV) / 2``.
         """

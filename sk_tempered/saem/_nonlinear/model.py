@@ -33,7 +33,8 @@ class MixedModel(LatentModel):
 
     def __init__(self, problem: Problem, population: Population, draws: Array) -> None:
         self.problem, self.population, self.draws = problem, population, draws
-        self.linearization = Linearization.of(*self.jacobian(population, draws))
+        tangents = self.jacobian(population, draws)
+        self.linearization = Linearization.of(problem, population, *tangents)
         self.n_updates = 0
 
     def initial_state(self, rng: np.random.Generator) -> tuple[Array, Named]:
@@ -41,15 +42,8 @@ class MixedModel(LatentModel):
 
     def log_density(self, latent: Array, parameters: Named) -> tuple[Array, Array]:
         problem, population = self.problem, self.unpack(parameters)
-        curves, slopes = problem.curve.linearize(
-            problem.phi(population, latent), problem.steps, problem.structure.random
-        )
-        with np.errstate(all="ignore"):
-            slopes *= problem.log_likelihood_slope(population, curves)
-            by_effect = np.moveaxis(problem.subjects.sum(slopes), 0, -1)
-            value = problem.log_likelihood(population, curves)
-            value -= np.einsum("ciq,ciq->ci", latent, latent) / 2
-            return value, by_effect @ population.factor - latent
+        tangents = problem.tangents(population, latent)
+        return problem.log_joint(population, latent, *tangents)
 
     def preconditioner(self, parameters: Named) -> Array:
         return self.information.conditional
@@ -58,7 +52,8 @@ class MixedModel(LatentModel):
         return {}
 
     def local_statistics(self, latent: Array, parameters: Named) -> Named:
-        curves, jacobian = self.jacobian(self.unpack(parameters), latent)
+        population = self.unpack(parameters)
+        curves, jacobian = self.jacobian(population, latent)
         scores = estimate_scores(self.information, latent, curves, jacobian).total()
         # What shapes the step forgets ever more slowly, or it would bias the scores.
         self.n_updates += 1
@@ -66,7 +61,7 @@ class MixedModel(LatentModel):
         pairs = zip(self.steady if self.n_updates > 1 else scores, scores, strict=True)
         self.steady: Scores = Scores(*(s + weight * (new - s) for s, new in pairs))
         target, self.errors = scoring_step(self.information, scores, self.steady)
-        latest = Linearization.of(curves, jacobian)
+        latest = Linearization.of(self.problem, population, curves, jacobian)
         self.linearization = self.linearization.toward(latest, weight)
         return {"theta": target}
 
@@ -78,17 +73,11 @@ class MixedModel(LatentModel):
         return self.problem.structure.unflatten(parameters["theta"])
 
     def move_to(self, population: Population, draws: Array) -> Array:
-        """Adopt new parameters, and return draws that suit them.
-
-        Whatever a subject's data pin down stays put, and the rest follows the
-        population. So the chains stay near equilibrium at any size of the variances.
-        """
+        """Adopt new parameters, and return draws that suit them."""
         old, self.population = self.population, population
         self.information = Information(self.problem, population, self.linearization)
-        gain, random = self.information.gain, self.problem.structure.random
-        change = draws @ (population.factor - old.factor).T
-        shift = np.einsum("cia,iaq->ciq", change, gain[:, random])
-        return draws - shift - (population.coefficients - old.coefficients) @ gain
+        matrices, shifts = self.information.transport(old, population)
+        return np.einsum("cia,iaq->ciq", draws, matrices) + shifts
 
     def jacobian(self, population: Population, draws: Array) -> tuple[Array, Array]:
         """Return the curves and their slopes in the coefficients, all finite."""

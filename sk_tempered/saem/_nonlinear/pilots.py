@@ -13,6 +13,7 @@ from sk_tempered.saem._nonlinear.covariates import FAR
 from sk_tempered.saem._nonlinear.curve import Curve
 from sk_tempered.saem._nonlinear.model import MixedModel
 from sk_tempered.saem._nonlinear.pooled import pooled_optima
+from sk_tempered.saem._nonlinear.responses import Observed
 from sk_tempered.saem._nonlinear.start import (
     first_draws,
     first_population,
@@ -64,7 +65,7 @@ class Pilots:
     def __init__(
         self,
         curve: Curve,
-        y: Array,
+        y: Observed,
         alpha: float,
         settings: Settings,
         rng: np.random.Generator,
@@ -114,7 +115,7 @@ class Pilots:
         structure = self.curve.structure
         flat = np.r_[point, np.zeros(len(structure.covariates))]
         pilots, capped = [self._run(self.curve, flat)], copy(self.curve)
-        capped.design = structure.design(capped.X, cap=FAR)
+        capped.design = structure.design(capped.table, cap=FAR)
         if not np.array_equal(capped.design, self.curve.design):
             with suppress(ValueError):  # the far rows may leave the curve's domain
                 sloped = self._run(capped, flat).model.population.coefficients

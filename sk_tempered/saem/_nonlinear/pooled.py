@@ -3,7 +3,8 @@
 import numpy as np
 
 from sk_tempered._typing import Array
-from sk_tempered.saem._nonlinear.problem import Problem, response_unit, rms
+from sk_tempered.saem._nonlinear.problem import Problem
+from sk_tempered.saem._nonlinear.responses.base import rms
 
 _MAX_CURVES = 3
 _LOG_PRIOR_STD = 3.0  # holds a positive parameter that the pooled data would not
@@ -25,9 +26,10 @@ def pooled_optima(
 
     # Pooling blurs the curves, so an optimum that is somewhat worse may yet win.
     order = np.argsort(losses)
-    ends = ends[order[losses[order] <= losses.min() + len(problem.y) / 2 * np.log(1.3)]]
+    y = problem.y.values
+    ends = ends[order[losses[order] <= losses.min() + len(y) / 2 * np.log(1.3)]]
     curves = problem.curve(problem.curve.same_for_all(ends))
-    tolerance = 0.05 * rms(curves[0] - problem.y) + 1e-4 * response_unit(problem.y)
+    tolerance = 0.05 * rms(curves[0] - y) + 1e-4 * problem.y.unit
     distances, left = _distances(problem, ends, point), np.arange(len(ends))
     optima: list[list[Array]] = []
     while len(left) and len(optima) < _MAX_CURVES:
@@ -52,11 +54,8 @@ class _PooledFit:
     def __init__(self, problem: Problem, centre: Array) -> None:
         self.problem, self.centre = problem, centre
         self.prior = problem.structure.positive / _LOG_PRIOR_STD**2
-        self.least_variance, self.knee = (1e-5 * response_unit(problem.y)) ** 2, None
-        if "proportional" in problem.structure.noise_terms and problem.y.any():
-            # Above the knee, asinh turns proportional noise into constant noise.
-            self.knee = np.quantile(abs(problem.y[problem.y != 0]), 0.25)
-            self.least_variance = 1e-10
+        values, _ = problem.response.stabilise(problem.y, problem.y.values)
+        self.y = problem.y._replace(values=values)
 
     def minimize(self, starts: Array) -> tuple[Array, Array]:
         """Return where each start ends, and its loss there."""
@@ -74,7 +73,7 @@ class _PooledFit:
             for kept, new in zip((loss, gradient, hessian), trial, strict=True):
                 kept[active[better]] = new[better]
             damping[active] *= np.where(better, 0.2, 8.0)
-            settled = (abs(fall) < 1e-5 * len(self.problem.y)) & (
+            settled = (abs(fall) < 1e-5 * len(self.y.values)) & (
                 damping[active] < 0.01
             )
             active = active[~settled & (damping[active] < 1e6)]
@@ -90,17 +89,15 @@ class _PooledFit:
 
     def _expand(self, points: Array) -> tuple[Array, Array, Array]:
         """Return ``n log(RSS) / 2`` plus the prior's term, and Gauss-Newton's terms."""
-        curve, y = self.problem.curve, self.problem.y
-        curves, J = curve.linearize(curve.same_for_all(points), self.problem.steps)
-        with np.errstate(all="ignore"):
-            if self.knee is not None:
-                J /= np.hypot(curves, self.knee)
-                curves, y = np.arcsinh(curves / self.knee), np.arcsinh(y / self.knee)
-            J, residuals = J.swapaxes(0, 1), curves - y
-            variance = np.mean(residuals**2, axis=1) + self.least_variance
-            offsets = points - self.centre
-            loss = (len(y) * np.log(variance) + offsets**2 @ self.prior) / 2
-            gradient = (J @ residuals[..., None])[..., 0] / variance[:, None]
-            hessian = J @ J.swapaxes(1, 2) / variance[:, None, None]
-            loss[~np.isfinite(loss + hessian.sum(axis=(1, 2)))] = np.inf
+        problem, curve, (y, sides) = self.problem, self.problem.curve, self.y
+        curves, J = curve.linearize(curve.same_for_all(points), problem.steps)
+        curves, slopes = problem.response.stabilise(problem.y, curves)
+        counts = ~(sides * (curves - y) < 0)  # beyond its limit, any curve fits a row
+        J, residuals = (J * (slopes * counts)).swapaxes(0, 1), (curves - y) * counts
+        variance = np.mean(residuals**2, axis=1) + (1e-5 * self.y.unit) ** 2
+        offsets = points - self.centre
+        loss = (len(y) * np.log(variance) + offsets**2 @ self.prior) / 2
+        gradient = (J @ residuals[..., None])[..., 0] / variance[:, None]
+        hessian = J @ J.swapaxes(1, 2) / variance[:, None, None]
+        loss[~np.isfinite(loss + hessian.sum(axis=(1, 2)))] = np.inf
         return loss, gradient + self.prior * offsets, hessian + np.diag(self.prior)

@@ -1,29 +1,30 @@
-"""The law of a new row, for a subject that the fit has seen and for one that it hasn't.
+"""The distribution of a new row, of a subject that the fit has seen or of a new one.
 
 A subject's effects are integrated over weighted nodes. The population's uncertainty is
 added at each node by the delta method, so it never takes the curve out of its domain.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.special import logsumexp
 from scipy.stats import qmc
 
 from sk_tempered._storage import record
-from sk_tempered._table.frames import take_rows
+from sk_tempered._table import Table
 from sk_tempered._table.ids import IdIndex, warn_of_other_type
-from sk_tempered._typing import Array, MatrixLike
+from sk_tempered._typing import Array
 from sk_tempered._utils.threads import spans
 from sk_tempered._utils.validation import check_memory
 from sk_tempered.saem._nonlinear.curve import Curve, is_finite
 from sk_tempered.saem._nonlinear.fit import Fit
 from sk_tempered.saem._nonlinear.importance import heavy_tailed
 from sk_tempered.saem._nonlinear.information import transposed
-from sk_tempered.saem._nonlinear.mixture import Mixture
+from sk_tempered.saem._nonlinear.responses import Mixture, Observed
 from sk_tempered.saem._nonlinear.structure import Population, Structure, bounded_exp
-from sk_tempered.saem._nonlinear.subjects import Subjects
 
 _N_NEW_NODES = 512
 _NUMBERS_AT_ONCE = 2**17
@@ -31,10 +32,12 @@ _NUMBERS_AT_ONCE = 2**17
 # The curve may be NaN at nodes of this much weight, which are then left out.
 _NEGLIGIBLE = 5e-3
 
+_FENCE = 30.0  # in widths of the central 90% of a row's curves
+
 
 @record("nonlinear.nodes")
 class Nodes(NamedTuple):
-    """The laws of some subjects' effects, with subjects along the first axis."""
+    """The distributions of some subjects' effects, with subjects on the first axis."""
 
     effects: Array  # (n_subjects, n_nodes, q)
     weights: Array
@@ -53,17 +56,20 @@ class Predictive:
     ids: Array
     known: Nodes
     new: Nodes
+    seen: tuple[float, float] = -math.inf, math.inf  # the range of y
+    skips_zeros: bool = False  # whether the fit had rows that are zero by design
 
     @classmethod
     def of(
         cls,
         fit: Fit,
         population: Population,
-        covariance: Array,
+        skips_zeros: bool,
         rng: np.random.Generator,
     ) -> Self:
-        """Build it, given the covariance of the estimated coefficients."""
         problem, carried = fit.problem, fit.information.carried
+        m, y = len(population.coefficients), problem.y.values
+        covariance = fit.covariance.matrix[:m, :m]
         kept = fit.conditional.weights.shape[1] // 4  # two whole replicates
         weights = fit.conditional.weights[:, :kept] + np.finfo(np.float64).tiny
         known = Nodes(
@@ -79,51 +85,78 @@ class Predictive:
             problem.subjects.ids,
             known,
             _new_subject(problem.structure, population, covariance, len(carried), rng),
+            (float(y.min()), float(y.max())),
+            skips_zeros,
         )
 
-    def curve(self, function: Callable[..., Any], X: MatrixLike) -> Curve:
+    def curve(self, function: Callable[..., Any], table: Table) -> Curve:
         """Return the curve on new rows."""
-        return Curve(function, self.structure, X, self.rowwise)
+        return Curve(function, self.structure, table, self.rowwise)
 
     def apply(
         self,
-        function: Callable[..., Any],
-        X: MatrixLike,
+        curve: Curve,
         statistic: Callable[[Mixture, Array], Array],
         means_only: bool = False,
     ) -> Array:
-        """Return ``statistic(mixture, rows)`` for all rows, along its last axis."""
-        subjects, index = Subjects(X, self.structure.group), IdIndex(self.ids)
+        """Return ``statistic(mixture, rows)`` for the scored rows, on its last axis."""
+        subjects, index = curve.subjects, IdIndex(self.ids)
         warn_of_other_type(index, subjects.ids, "subjects")
         positions = index.find(subjects.ids)[subjects.codes]
         parts, order = [], []
         for nodes, members in (self.known, positions >= 0), (self.new, positions < 0):
             rows, n_nodes = np.flatnonzero(members), nodes.weights.shape[1]
-            # A curve that is not rowwise must see the whole table.
+            # A curve that is not rowwise must see the whole table each time.
             most = _NUMBERS_AT_ONCE // n_nodes if self.rowwise else len(rows)
             for batch in (rows[span] for span in spans(len(rows), most)):
-                shown = batch if self.rowwise else np.arange(len(positions))
-                curve = self.curve(function, take_rows(X, shown))
-                owners = positions[shown].clip(0, len(nodes.weights) - 1)
-                mixture = self._mixture(curve, nodes, owners, means_only)
-                if not self.rowwise:
-                    mixture = Mixture(*(part[:, batch] for part in mixture))
+                owners = positions[batch].clip(min=0)
+                mixture = self._mixture(curve.on(batch), nodes, owners, means_only)
                 parts.append(statistic(mixture, batch))
                 order.append(batch)
         return np.concatenate(parts, axis=-1)[..., np.argsort(np.concatenate(order))]
 
+    def trimmed(self, mixture: Mixture) -> Mixture:
+        """Drop the nodes far beyond both their row's other nodes and all fitted y.
+
+        A curve that grows at a log-normal rate has no mean over the population, and its
+        farthest node would decide any average.
+        """
+        (low, high), weights = self.seen, mixture.weights.copy()
+        rows = np.flatnonzero(((mixture.means < low) | (mixture.means > high)).any(0))
+        means, own = mixture.means[:, rows], weights[:, rows]
+        order = means.argsort(axis=0)
+        reached = np.take_along_axis(own, order, axis=0).cumsum(axis=0)
+        ranks = np.array([(reached < level).sum(axis=0) for level in (0.05, 0.95)])
+        lower, upper = np.take_along_axis(means, np.take_along_axis(order, ranks, 0), 0)
+        reach = _FENCE * (upper - lower)
+        own *= means >= np.minimum(lower - reach, low)
+        own *= means <= np.maximum(upper + reach, high)
+        weights[:, rows] = own / own.sum(axis=0)
+        return mixture._replace(weights=weights)
+
+    def log_density(self, curve: Curve, y: Observed) -> Array:
+        """Return the log-likelihood of each scored row's response."""
+
+        def of_rows(mixture: Mixture, rows: Array) -> Array:
+            own = y.take(rows)
+            terms = self.structure.response.component_log_density(own, mixture)
+            values = logsumexp(terms + np.log(mixture.weights), axis=0)
+            is_zero = (abs(mixture.means) <= 1e-14 * np.ptp(self.seen)).all(axis=0)
+            is_zero &= (own.values == 0) | (own.sides > 0)
+            return np.where(is_zero & self.skips_zeros, 0.0, values)
+
+        return self.apply(curve, of_rows)
+
     def simulate(self, curve: Curve, n_samples: int, rng: np.random.Generator) -> Array:
         """Draw responses of shape (n_samples, n_rows), with every subject a new one."""
-        coefficients, factor, noise = self.population
-        constant, proportional = self.structure.noise_variances(noise)
+        (coefficients, factor, noise), response = self.population, self.structure.response
         samples = np.empty((n_samples, curve.n_rows))
         for batch in spans(n_samples, _NUMBERS_AT_ONCE // curve.n_rows):
             shape = len(samples[batch]), len(curve.subjects), len(factor)
             phi = curve.phi(coefficients, rng.standard_normal(shape) @ factor.T)
             curve.require_finite(phi, curves := curve(phi))
-            stds = np.sqrt(constant + proportional * curves**2)
-            samples[batch] = rng.normal(curves, stds)
-        return samples
+            samples[batch] = response.sample(curves, noise, rng)
+        return samples.clip(*response.limits(curve.table), out=samples)
 
     def _mixture(
         self, curve: Curve, nodes: Nodes, owners: Array, means_only: bool
@@ -144,13 +177,12 @@ class Predictive:
             variances = np.ones_like(means)
         else:
             means, J = curve.jacobian(phi, self.steps)
-            constant, proportional = self.structure.noise_variances(
-                self.population.noise
-            )
             J = np.ascontiguousarray(J.T)
-            with np.errstate(all="ignore"):
-                variances = np.einsum("rsa,rsa->sr", J @ nodes.covariances[owners], J)
-                variances = abs(variances) + constant + proportional * means**2
+            covariances = nodes.covariances[owners] + self._of_unknown_cells(curve)
+            uncertainty = abs(np.einsum("rsa,rsa->sr", J @ covariances, J))
+            variances = self.structure.response.predictive_variance(
+                means, uncertainty, self.population.noise
+            )
 
         weights = nodes.weights[owners].T
         failed = ~(is_finite(means) & np.isfinite(variances))
@@ -163,6 +195,19 @@ class Predictive:
             np.where(failed, 1.0, np.maximum(variances, np.finfo(np.float64).tiny)),
         )
 
+    def _of_unknown_cells(self, curve: Curve) -> Array | float:
+        """Return what missing covariates and new levels add to each row's covariance.
+
+        The intercepts vary as those covariates' terms did over the fitted rows.
+        """
+        structure = self.structure
+        unknown = np.isnan(structure.standardised(curve.table)[:, curve.scored].T)
+        if not unknown.any():
+            return 0.0
+        slopes = unknown * (structure.axes @ self.population.coefficients)
+        terms = np.eye(len(structure.owners))[:, structure.owners] * slopes[:, None]
+        return terms @ structure.scatter @ transposed(terms)
+
 
 def subject_moments(fit: Fit, predictive: Predictive) -> tuple[Array, Array]:
     """Return the means and sds of the subjects' parameters, as (p, n_subjects).
@@ -171,7 +216,7 @@ def subject_moments(fit: Fit, predictive: Predictive) -> tuple[Array, Array]:
     """
     structure, subjects = fit.problem.structure, fit.problem.subjects
     coefficients, factor, _ = predictive.population
-    design = subjects.sum(fit.problem.curve.design) / subjects.counts
+    design = subjects.sum(fit.problem.curve.scored_design) / subjects.counts
     weights = fit.conditional.weights
     means, stds = np.empty((2, len(structure.names), len(subjects)))
     for k, is_log in enumerate(structure.positive):
@@ -197,7 +242,7 @@ def _new_subject(
     half = qmc.Sobol(len(population.factor), seed=rng).random(_N_NEW_NODES // 2)
     u, log_proposal = heavy_tailed(np.vstack([half, 1 - half]))
     weights = np.exp(-np.sum(u**2, axis=1) / 2 - log_proposal)
-    # Estimated variances give heavier tails: Student's law has this much more variance.
+    # Estimated variances give heavier tails: Student's has this much more variance.
     # The least of it also smooths the gaps between nodes.
     surplus = 0.01 + 2 / max(n_subjects - 2, 1)
     covariance = covariance.copy()

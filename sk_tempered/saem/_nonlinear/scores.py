@@ -20,7 +20,7 @@ class Scores(NamedTuple):
 
     coefficients: Array
     factor: Array  # in every entry, free or not
-    noise: Array  # in each term's variance
+    noise: Array  # in the squares of those that are sds
     covariance: Array  # in L L'. Exact for a linear curve only, but defined at L = 0
 
     def total(self) -> Self:
@@ -54,13 +54,17 @@ def estimate_scores(
 
 def linearised_scores(
     information: Information, u: Array, curves: Array, jacobian: Array
-) -> Scores:
-    """Return each subject's scores, for the curve's tangent at one point ``u``.
+) -> Array:
+    """Return each subject's scores in the coefficients and the free variances.
 
-    For a linear curve the estimates have no noise, so two equal draws will do.
+    They are those of the curve's tangent at one point ``u``. For a linear curve the
+    estimates have no noise, so two equal draws will do.
     """
     doubled = (np.repeat(part, 2, axis=-2) for part in (curves, jacobian))
-    return estimate_scores(information, np.repeat(u, 2, axis=0), *doubled)
+    scores = estimate_scores(information, np.repeat(u, 2, axis=0), *doubled)
+    a, b = information.problem.structure.free
+    of_effects = scores.covariance[:, a, b] * (1 + (a != b))
+    return np.hstack([scores.coefficients, of_effects, scores.noise])
 
 
 def _noise_scores(
@@ -71,16 +75,12 @@ def _noise_scores(
     Then ``E s = s(u) + s'((u + mode) / 2) (mode - u) + tr(M C) / 2``.
     """
     problem, population = information.problem, information.population
-    basis = problem.structure.noise_basis(curves**2)
-    variance = np.einsum("k,kcr->cr", population.noise**2, basis)
-    shares, residuals = problem.alpha * basis / variance, problem.y - curves
-    plain = np.einsum("kcr,cr->kr", shares, residuals**2 / variance - 1) / 2
-
-    scores = problem.subjects.sum(plain) / len(u)
+    plain, slopes = problem.response.noise_scores(problem.y, curves, population.noise)
+    scores = problem.alpha * problem.subjects.sum(plain.mean(axis=1))
     from_mode = u - _mean_of_others(u + to_mode)
     for k, M in enumerate(information.noise_curvatures):
-        by_effect = problem.subjects.sum(shares[k] * residuals / variance * jacobian)
-        slope = -np.moveaxis(by_effect, 0, -1) @ population.factor
+        by_effect = problem.alpha * problem.subjects.sum(slopes[k] * jacobian)
+        slope = np.moveaxis(by_effect, 0, -1) @ population.factor
         midway = _mean_of_others(slope + _apply(M, to_mode)) + _apply(M, from_mode) / 2
         scores[k] += np.einsum("ciq,ciq->i", midway, to_mode) / len(u)
         scores[k] += np.einsum("iab,iab->i", M, information.conditional) / 2

@@ -8,11 +8,9 @@ variances are moved through their roots, so zero is an ordinary point.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from sk_tempered._typing import Array
 from sk_tempered.saem._nonlinear.information import Information, symmetric
-from sk_tempered.saem._nonlinear.problem import Problem, response_unit
 from sk_tempered.saem._nonlinear.scores import Scores
 
 # A root keeps this fraction of the root of its variance's standard error. That costs
@@ -38,14 +36,6 @@ def scoring_step(information: Information, scores: Scores, steady: Scores) -> St
     return Step(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def noise_floors(problem: Problem) -> Array:
-    """Return the least sd of each noise term, which only an exact fit reaches."""
-    unit, terms = response_unit(problem.y), problem.structure.noise_terms
-    if "proportional" in terms:
-        unit = abs(problem.y).min(where=problem.y != 0, initial=unit)
-    return 1e-5 * np.array([unit if term == "constant" else 1.0 for term in terms])
-
-
 def _coefficient_step(information: Information, scores: Scores) -> Step:
     problem = information.problem
     scales = problem.scales[problem.structure.owners]
@@ -56,14 +46,14 @@ def _coefficient_step(information: Information, scores: Scores) -> Step:
 
 def _root_step(information: Information, scores: Scores, steady: Scores) -> Step:
     problem, (_, factor, noise) = information.problem, information.population
-    a, b = problem.structure.free
+    (a, b), is_std = problem.structure.free, problem.response.is_std
     scales = problem.scales[problem.structure.random][a]
     of_variances = information.of_variances()
     # About the root of the standard error of each root's own variance.
     diagonal = np.flatnonzero(a == b)
     resolution = np.r_[
         np.maximum(2 * of_variances.diagonal()[diagonal][a], scales**-4.0),
-        problem.alpha * np.sum(information.shares**2, axis=1),
+        np.where(is_std, problem.alpha * np.sum(information.shares**2, axis=1), 1),
     ] ** (-1 / 4)
 
     # The Hessian in the roots is the information's, by the chain rule, less twice the
@@ -71,20 +61,26 @@ def _root_step(information: Information, scores: Scores, steady: Scores) -> Step
     i, j = a[:, None], b[:, None]
     by_root = np.zeros_like(of_variances)
     by_root[: len(a), : len(a)] = (i == a) * factor[j, b] + (j == a) * factor[i, b]
-    by_root[len(a) :, len(a) :] = np.diag(2 * noise)
-    bending = block_diag(steady.covariance[i, a] * (j == b), np.diag(steady.noise))
+    by_noise = np.where(is_std, 2 * noise, 1.0)
+    by_root[len(a) :, len(a) :] = np.diag(by_noise)
+    bending = np.zeros_like(of_variances)
+    bending[: len(a), : len(a)] = steady.covariance[i, a] * (j == b)
+    bending[len(a) :, len(a) :] = np.diag(steady.noise * is_std)
     units = np.outer(resolution, resolution)
     curvature = _absolute(by_root.T @ of_variances @ by_root * units)
     curvature += 2 * _absolute(bending * units) + 0.3 * np.eye(len(units))
 
     roots = np.r_[factor[a, b], noise]
     sizes = np.maximum(np.r_[np.linalg.norm(factor, axis=1)[a], noise], resolution)
-    gradient = np.r_[scores.factor[a, b], 2 * noise * scores.noise]
+    gradient = np.r_[scores.factor[a, b], by_noise * scores.noise]
     move, errors = _newton(curvature / units, gradient, sizes)
 
-    floors = FLOOR * resolution * np.r_[a == b, np.ones(len(noise))]
+    floors = FLOOR * resolution * np.r_[a == b, is_std]
     target = np.copysign(np.maximum(abs(roots + move), floors), roots + move)
-    least_noise = np.maximum(floors[len(a) :], noise_floors(problem))
+    least_noise = np.maximum(
+        np.where(is_std, floors[len(a) :], -np.inf),
+        problem.response.least_noise(problem.y),
+    )
     target[len(a) :] = np.maximum(target[len(a) :], least_noise)
     return Step(target, errors)
 

@@ -4,25 +4,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from sk_tempered._table.frames import column, column_names
 from sk_tempered._typing import Array
-from sk_tempered.saem._nonlinear.covariates import check_magnitude
 from sk_tempered.saem._nonlinear.curve import Curve
-from sk_tempered.saem._nonlinear.problem import Problem, response_unit, rms
-from sk_tempered.saem._nonlinear.scoring import noise_floors
+from sk_tempered.saem._nonlinear.problem import Problem
+from sk_tempered.saem._nonlinear.responses.base import Observed, rms
 from sk_tempered.saem._nonlinear.structure import Population
 
 _EPSILON = np.finfo(np.float64).eps
-
-
-def check_response(y: Array, noise_terms: list[str]) -> None:
-    """Refuse a response that leaves the noise no size."""
-    check_magnitude("y", y)
-    if noise_terms == ["proportional"] and not y.any():
-        raise ValueError(
-            "y is zero in every row, so proportional noise would be zero too. Use "
-            "noise='constant'."
-        )
+_IMPOSSIBLE = -1e10  # a log-likelihood
 
 
 def read_start(curve: Curve, start: Mapping[str, float]) -> Array:
@@ -38,56 +27,73 @@ def read_start(curve: Curve, start: Mapping[str, float]) -> Array:
             "The curve gave two results for the same parameters. It must not change "
             "the values in X, or draw random numbers."
         )
-    if structure.noise_terms == ["proportional"] and not curves.all():
-        where = curve.describe(structure.natural(point), int(abs(curves).argmin()))
-        raise ValueError(
-            f"The curve is zero in a row of {where}, so proportional noise would be "
-            "zero too. Leave out such rows, or use noise='combined'."
-        )
     nudge = 0.01 * np.where(point, point, 1.0) / (1 + np.arange(len(point)))
     curve.try_stacking(curve.same_for_all(np.array([point, point + nudge])))
     return point
 
 
-def problem_at(curve: Curve, y: Array, alpha: float, point: Array) -> Problem:
+def zeros_by_design(curve: Curve, y: Observed, point: Array) -> Array:
+    """Mark the rows, such as those before a dose, that are zero at any parameters.
+
+    If their responses are all zero too, they were not measured. They would shrink the
+    noise, and leave a likelihood with no maximum wherever it can vanish.
+    """
+    structure = curve.structure
+    jumps = 5.0 * np.vstack([0 * point, np.eye(len(point)), -np.eye(len(point))])
+    plain = np.where(point, point * np.exp(jumps), jumps)
+    points = np.where(structure.positive, point + jumps, plain)
+    sizes = np.nan_to_num(abs(curve(curve.same_for_all(points))), posinf=0.0)
+    is_zero = (sizes <= 1e-14 * np.median(sizes, axis=1, keepdims=True)).all(axis=0)
+    is_other = is_zero & (y.values != 0) & (y.sides <= 0)
+    if is_other.any() and structure.response.is_exact_at_zero:
+        subject = curve.subjects.name(curve.subjects.codes[is_other.argmax()])
+        raise ValueError(
+            f"In a row of subject {subject}, the curve is zero at any parameters, and "
+            "so is this kind of noise, but y is not. Set such responses to NaN, give "
+            "the curve a baseline or, for measurements, use noise='combined'."
+        )
+    return is_zero & ~is_other.any() & ~is_zero.all()
+
+
+def problem_at(curve: Curve, y: Observed, alpha: float, point: Array) -> Problem:
     """Set up the problem, with the parameters' scales as they are near ``point``."""
     (curves,) = curve(curve.same_for_all(point[None]))
     # A guess may miss by far more than y varies, as a baseline of zero does.
-    unit = max(response_unit(y), float(rms(y - curves)) / 3)
+    unit = max(y.unit, float(rms(y.values - curves)) / 3)
     scales = _scales(curve, point, unit)
     # Rounding errors in y, in phi or inside the curve call for longer steps.
-    error = max(_EPSILON * abs(y).max(), _roughness(curve, point, scales))
+    error = max(_EPSILON * abs(y.values).max(), _roughness(curve, point, scales))
     rounding = np.maximum(error / unit, _EPSILON * abs(point) / scales)
     return Problem(curve, y, alpha, scales, scales * (rounding**0.5).clip(1e-6, 0.03))
 
 
 def first_population(problem: Problem, coefficients: Array) -> Population:
     """Start with wide effects, and noise that explains the pooled residuals alone."""
-    structure = problem.structure
+    response, y = problem.response, problem.y
     (curves,) = problem.curve(problem.curve.phi(coefficients))
-    residuals, sizes = problem.y - curves, np.maximum(abs(curves), abs(problem.y))
-    relative = residuals / np.where(sizes, sizes, 1.0)
-    stds = {"constant": rms(residuals), "proportional": rms(relative)}
-    if len(structure.noise_terms) == 2:
-        stds["constant"] = rms(residuals[sizes <= np.median(sizes)])
-    noise = np.array([stds[term] for term in structure.noise_terms])
     return Population(
         coefficients,
-        np.diag(problem.scales[structure.random] / 2),
-        np.maximum(noise, noise_floors(problem)),
+        np.diag(problem.scales[problem.structure.random] / 2),
+        np.maximum(response.first_noise(y, curves), response.least_noise(y)),
     )
 
 
 def first_draws(
     problem: Problem, population: Population, n_chains: int, rng: np.random.Generator
 ) -> Array:
-    """Let each chain choose among a few draws from the prior, by their likelihood."""
+    """Let each chain choose among a few draws from the prior, by their likelihood.
+
+    The search widens while some subject's rows are impossible, as before a lag time.
+    """
     draws = np.zeros((n_chains, len(problem.subjects), len(population.factor)))
     best = np.full(draws.shape[:2], -np.inf)
-    for _ in range(12):
-        u = rng.standard_normal(draws.shape)
+    for attempt in range(100):
+        if attempt >= 12 and best.max(axis=0).min() > _IMPOSSIBLE:
+            break
+        u = rng.standard_normal(draws.shape) * max(1, attempt / 12)
         curves = problem.curve(problem.phi(population, u))
         merit = problem.log_likelihood(population, curves) + rng.gumbel(size=best.shape)
+        merit -= np.sum(u**2, axis=2) / 2 * (attempt >= 12)
         better = merit > best
         draws[better], best[better] = u[better], merit[better]
     return draws
@@ -98,7 +104,7 @@ def _first_call(curve: Curve, phi: Array) -> Array:
     try:
         return curve(phi)
     except (TypeError, ValueError) as error:
-        X = curve.X
+        table, X = curve.table, curve.table.native
         if isinstance(X, np.ndarray) and X.dtype.kind not in "biuf":
             error.add_note(
                 f"The curve failed on an array of dtype {X.dtype}. Pass X as a data "
@@ -106,8 +112,8 @@ def _first_call(curve: Curve, phi: Array) -> Array:
             )
         elif others := [
             name
-            for j, name in enumerate(column_names(X) or [])
-            if column(X, j).dtype.kind not in "biuf"
+            for j, name in enumerate(table.header.labels or [])
+            if table.column(j).is_temporal or table.column(j).kind != "number"
         ]:
             error.add_note(
                 f"The curve failed on a table whose columns {others} hold no numbers. "
@@ -124,8 +130,7 @@ def _roughness(curve: Curve, point: Array, scales: Array) -> float:
     """
     direction = scales / (1 + np.arange(len(point))) ** 0.5
     curves = curve(curve.same_for_all(point + np.outer(np.arange(7) / 500, direction)))
-    with np.errstate(invalid="ignore"):
-        sizes = abs(np.diff(curves, 6, axis=0)[0])
+    sizes = abs(np.diff(curves, 6, axis=0)[0])
     return float(np.median(np.nan_to_num(sizes, posinf=0.0))) / 20
 
 
@@ -140,10 +145,9 @@ def _scales(curve: Curve, point: Array, unit: float) -> Array:
     middle = curve(curve.same_for_all(point[None]))
     for _ in range(80):
         points = point + np.vstack([np.diag(scales), -np.diag(scales)])
-        with np.errstate(all="ignore"):
-            up, down = np.split(curve(curve.same_for_all(points)) - middle, 2)
-            change, bend = rms(up - down) / 2, rms(up + down) / 2
-            fits = (change <= unit) & (bend <= change / 2 + 1e-3 * unit)
+        up, down = np.split(curve(curve.same_for_all(points)) - middle, 2)
+        change, bend = rms(up - down) / 2, rms(up + down) / 2
+        fits = (change <= unit) & (bend <= change / 2 + 1e-3 * unit)
         limits = np.where(fits, limits, scales / 2)
         if np.array_equal(grown := np.minimum(2 * scales, limits), scales):
             break

@@ -3,8 +3,6 @@
 A curve's parameter is ``exp(phi)`` if it is positive, and otherwise ``phi``, with
 
     phi = intercept + slopes @ covariates + (factor @ u)[its row],    u ~ N(0, I).
-
-The noise has the variance ``a**2 + b**2 * curve**2``, or one of the two terms.
 """
 
 import math
@@ -16,16 +14,17 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from sk_tempered._storage import record
-from sk_tempered._table.frames import find_column, numeric_column
-from sk_tempered._typing import Array, MatrixLike
+from sk_tempered._table import Table
+from sk_tempered._typing import Array
 from sk_tempered._utils.validation import check_flag, check_option, is_number
-from sk_tempered.saem._nonlinear.covariates import measure, orthonormal_axes
-
-NOISE_TERMS = {
-    "constant": ["constant"],
-    "proportional": ["proportional"],
-    "combined": ["constant", "proportional"],
-}
+from sk_tempered.saem._nonlinear.covariates import (
+    FAR,
+    Covariate,
+    measure,
+    orthonormal_axes,
+    read_covariate,
+)
+from sk_tempered.saem._nonlinear.responses import Response
 
 # A far cell can take a logarithm to where the curve is flat. Beyond this it is cut off,
 # so that the parameter and its square stay within float64.
@@ -38,7 +37,7 @@ class Population(NamedTuple):
 
     coefficients: Array  # the intercepts, then the slopes along the structure's axes
     factor: Array  # lower triangular, with signs that mean nothing
-    noise: Array  # an sd for each term
+    noise: Array  # the response's own parameters
 
     @property
     def covariance(self) -> Array:
@@ -54,18 +53,19 @@ class Structure:
     positive: Array  # a flag for each name
     random: Array  # positions among the names
     correlated: bool
-    noise_terms: list[str]
+    response: Response
     group: Any
-    covariates: list[Any]  # a column for each slope
+    covariates: list[Covariate]  # one for each slope
     owners: Array  # for each coefficient, the position of its parameter
     centres: Array  # of each slope's column
     widths: Array  # zero for a constant
     axes: Array | None = None  # from coefficients to those of the standardised columns
+    scatter: Array | None = None  # the covariance of those columns
 
     @classmethod
     def read(
         cls,
-        X: MatrixLike,
+        table: Table,
         start: Mapping[str, float],
         *,
         group: Any,
@@ -73,13 +73,11 @@ class Structure:
         positive: Collection[str],
         correlated: bool,
         covariates: Mapping[str, Any] | None,
-        noise: str,
+        response: Response,
     ) -> Self:
         """Check the estimator's settings, against each other and against X."""
         names = _read_names(start)
         check_flag("correlated", correlated)
-        check_option("noise", noise, NOISE_TERMS)
-        find_column(X, group, "group")
         is_positive = _select("positive", positive, names)
         for name in np.array(names)[is_positive].tolist():
             if start[name] <= 0:
@@ -90,25 +88,27 @@ class Structure:
                 "random must name at least one parameter. To fit one curve to all "
                 "subjects, use scipy.optimize.curve_fit."
             )
-        slopes = _read_slopes({} if covariates is None else covariates, names)
-        keys = [key for _, key in slopes]
+        slopes = _read_slopes(table, {} if covariates is None else covariates, names)
+        columns = [covariate for _, covariate in slopes]
         return cls(
             names,
             is_positive,
             np.flatnonzero(is_random),
             bool(correlated),
-            list(NOISE_TERMS[noise]),
+            response,
             group,
-            keys,
+            columns,
             np.array([*range(len(names)), *(owner for owner, _ in slopes)]),
-            *measure(X, keys),
+            *measure(table, columns),
         )
 
-    def orthonormal(self, X: MatrixLike) -> Self:
-        """Return the same model, with axes along which X's covariates are unrelated."""
+    def orthonormal(self, table: Table) -> Self:
+        """Return the same model, with axes along which the covariates are unrelated."""
         offsets = np.r_[np.zeros(len(self.names)), self.centres / self.units]
-        axes = orthonormal_axes(self.standardised(X), self.owners, offsets)
-        return replace(self, axes=axes)
+        cells = self.standardised(table)
+        axes = orthonormal_axes(cells, self.owners, offsets)
+        scatter = np.atleast_2d(np.cov(cells.clip(-FAR, FAR), bias=True))
+        return replace(self, axes=axes, scatter=scatter)
 
     @property
     def units(self) -> Array:
@@ -122,17 +122,23 @@ class Structure:
         rows, columns = np.tril_indices(q) if self.correlated else np.diag_indices(q)
         return rows, columns
 
-    def standardised(self, X: MatrixLike) -> Array:
-        """Return ones, then the covariates in their units, as (n_coefficients, n)."""
-        cells = np.ones((len(self.owners), X.shape[0]))
-        for j, key in enumerate(self.covariates):
-            centred = numeric_column(X, key, "A covariate") - self.centres[j]
+    def standardised(self, table: Table) -> Array:
+        """Return ones, then the covariates in their units, as (n_coefficients, n).
+
+        A cell that is missing, or of a new level, is NaN.
+        """
+        cells = np.ones((len(self.owners), table.n_rows))
+        for j, covariate in enumerate(self.covariates):
+            centred = covariate.values(table) - self.centres[j]
             cells[len(self.names) + j] = self.widths[j] and centred / self.widths[j]
         return cells
 
-    def design(self, X: MatrixLike, cap: float = np.inf) -> Array:
-        """Return what each coefficient multiplies, with no cell beyond ``cap``."""
-        cells = self.standardised(X).clip(-cap, cap)
+    def design(self, table: Table, cap: float = np.inf) -> Array:
+        """Return what each coefficient multiplies, with no cell beyond ``cap``.
+
+        An unknown cell is taken at its column's centre.
+        """
+        cells = np.nan_to_num(self.standardised(table)).clip(-cap, cap)
         return cells if self.axes is None else self.axes.T @ cells
 
     def uncentring(self) -> Array:
@@ -150,25 +156,15 @@ class Structure:
             values[k] = bounded_exp(values[k])
         return values
 
-    def noise_basis(self, squares: Array) -> Array:
-        """Return what each term's variance multiplies, for these squared curves."""
-        basis = {"constant": np.ones_like(squares), "proportional": squares}
-        return np.array([basis[term] for term in self.noise_terms])
-
-    def noise_variances(self, noise: Array) -> tuple[float, float]:
-        """Return ``a**2`` and ``b**2``."""
-        terms = dict(zip(self.noise_terms, noise**2, strict=True))
-        return terms.get("constant", 0.0), terms.get("proportional", 0.0)
-
     def flatten(self, population: Population) -> Array:
         coefficients, factor, noise = population
         return np.concatenate([coefficients, factor[self.free], noise])
 
     def unflatten(self, theta: Array) -> Population:
-        m, k = len(self.owners), len(self.noise_terms)
+        m, end = len(self.owners), len(self.owners) + len(self.free[0])
         factor = np.zeros((len(self.random),) * 2)
-        factor[self.free] = theta[m:-k]
-        return Population(theta[:m], factor, theta[-k:])
+        factor[self.free] = theta[m:end]
+        return Population(theta[:m], factor, theta[end:])
 
 
 def bounded_exp(logarithms: Array) -> Array:
@@ -202,14 +198,17 @@ def _select(setting: str, chosen: Any, names: list[str]) -> Array:
     return np.array([name in chosen for name in names])
 
 
-def _read_slopes(covariates: Any, names: list[str]) -> list[tuple[int, Any]]:
+def _read_slopes(
+    table: Table, covariates: Any, names: list[str]
+) -> list[tuple[int, Covariate]]:
     if not isinstance(covariates, Mapping):
         raise ValueError(
             f"covariates must be a dict from parameters to columns; got {covariates!r}."
         )
     _select("covariates", covariates, names)
     return [
-        (owner, key)
+        (owner, covariate)
         for owner, name in enumerate(names)
         for key in _listed(covariates.get(name, []))
+        for covariate in read_covariate(table, key)
     ]

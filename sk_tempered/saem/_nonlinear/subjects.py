@@ -4,21 +4,23 @@ from typing import Any
 
 import numpy as np
 
-from sk_tempered._table.frames import column, find_column
-from sk_tempered._table.ids import IdIndex, distinct
-from sk_tempered._table.inputs import read_ids
-from sk_tempered._typing import Array, MatrixLike
+from sk_tempered._table import IdIndex, Table
+from sk_tempered._table.ids import distinct
+from sk_tempered._typing import Array
+
+
+def subject_ids(table: Table, group: Any) -> Array:
+    """Return each row's id."""
+    column = table.column(table.header.find(group, "group"))
+    return column.ids(f"group, the column {group!r},")
 
 
 class Subjects:
-    """The distinct ``ids`` in the column ``group``, and each row's code among them."""
+    """The distinct ``ids`` of some rows, and each row's code among them."""
 
-    def __init__(self, X: MatrixLike, group: Any) -> None:
-        values = column(X, find_column(X, group, "group"))
-        of_rows = read_ids(values, f"group, the column {group!r},")
-        index = IdIndex.of(distinct(of_rows))
-        self.ids, self.codes = index.ids, index.find(of_rows).astype(np.intp)
-        self.may_have_merged = _are_rounded(of_rows)
+    def __init__(self, of_rows: Array) -> None:
+        self.index = IdIndex.of(distinct(of_rows))
+        self.ids, self.codes = self.index.ids, self.index.find(of_rows).astype(np.intp)
         self.counts = np.bincount(self.codes)
         self._starts = np.cumsum(self.counts) - self.counts
         is_sorted = (np.diff(self.codes) >= 0).all()
@@ -36,8 +38,3 @@ class Subjects:
     def name(self, code: int) -> str:
         """Return a subject's id, for a message."""
         return repr(self.ids.tolist()[code])
-
-
-def _are_rounded(ids: Array) -> bool:
-    """Tell whether ids are floats so large that their type skips some integers."""
-    return ids.dtype.kind == "f" and bool(np.spacing(abs(ids).max()) > 1)

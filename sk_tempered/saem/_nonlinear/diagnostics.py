@@ -1,4 +1,4 @@
-"""Reasons not to trust a fit, in words that say what to change."""
+"""Diagnostics of a fit and of its table, in words that say what to change."""
 
 from collections.abc import Iterator
 
@@ -7,14 +7,31 @@ import numpy as np
 from sk_tempered._typing import Array
 from sk_tempered.saem._nonlinear.covariates import FAR
 from sk_tempered.saem._nonlinear.estimates import (
-    Covariance,
     Estimate,
     coefficient_names,
 )
 from sk_tempered.saem._nonlinear.fit import Fit
-from sk_tempered.saem._nonlinear.scoring import noise_floors
+from sk_tempered.saem._nonlinear.information import Covariance
 
 _VAGUE = 3.0  # a standard error of a logarithm
+_MAX_VARIANCE = 0.1  # of the estimate of one subject's log-likelihood
+
+
+def notes(fit: Fit, estimates: list[Estimate], n_zeros: int) -> list[str]:
+    """Return the lines under the summary."""
+    y, n_subjects = fit.problem.y, len(fit.problem.subjects)
+    censored = f" ({np.count_nonzero(y.sides)} censored)" * bool(y.sides.any())
+    lines = [
+        f"maximum likelihood, from {len(y.values)} rows{censored} of {n_subjects} "
+        "subjects; std is the standard error"
+    ]
+    if n_zeros:
+        lines.append(f"{n_zeros} rows that are zero at any parameters are not scored")
+    if zeros := [e.name for e in estimates if e.scale == "variance" and not e.value]:
+        lines.append(f"the likelihood is highest at zero for {', '.join(zeros)}")
+    if fit.mirror and fit.mirror.is_about_as_likely:
+        lines.append(fit.mirror.describe(fit.problem.structure))
+    return lines
 
 
 def about_the_fit(fit: Fit, estimates: list[Estimate]) -> Iterator[str]:
@@ -48,19 +65,19 @@ def about_the_fit(fit: Fit, estimates: list[Estimate]) -> Iterator[str]:
             "Start there if those values make sense. If not, the model of the effects "
             "is at fault: check which are random and correlated."
         )
-    sizes = fit.untempered.effective_sizes()
-    if np.mean(sizes < 5) > 0.02:
-        name = fit.problem.subjects.name(int(sizes.argmin()))
+    variances = fit.untempered.variances
+    if np.mean(variances > _MAX_VARIANCE) > 0.02:
+        name = fit.problem.subjects.name(int(variances.argmax()))
         yield (
-            f"The likelihood and the fits of {np.sum(sizes < 5)} subjects, such as "
-            f"{name}, are unreliable: their parameters lie on a thin curved ridge, or "
+            f"The likelihood and the fits of some subjects, such as {name}, are "
+            "unreliable: their parameters lie on a thin curved ridge, or "
             "in several places. Let fewer parameters vary by subject."
         )
 
 
 def about_the_data(fit: Fit, estimates: list[Estimate]) -> Iterator[str]:
     """Yield the signs that the table is not what the user meant it to be."""
-    if fit.problem.subjects.may_have_merged:
+    if _are_rounded(fit.problem.curve.ids):
         yield (
             "The subjects' ids are floats too large to tell neighbouring integers "
             "apart, so several subjects may have become one. Pass a data frame in "
@@ -68,7 +85,7 @@ def about_the_data(fit: Fit, estimates: list[Estimate]) -> Iterator[str]:
         )
     if copies := _n_copies(fit):
         yield (
-            f"{copies:,} of the {len(fit.problem.y):,} rows repeat another row of the "
+            f"{copies:,} of the {len(fit.problem.y.values):,} rows repeat another row of the "
             "same subject, as after a join or a bootstrap. Each counts as new "
             "evidence, so the intervals are too narrow. Drop the duplicates; in a "
             "bootstrap, draw whole subjects and give each copy a new id."
@@ -86,6 +103,11 @@ def about_the_data(fit: Fit, estimates: list[Estimate]) -> Iterator[str]:
         )
 
 
+def _are_rounded(ids: Array) -> bool:
+    """Tell whether ids are floats so large that their type skips some integers."""
+    return ids.dtype.kind == "f" and bool(np.spacing(abs(ids).max()) > 1)
+
+
 def _unbounded(fit: Fit) -> list[str]:
     """Name the positive parameters whose logarithms have run to where nothing changes.
 
@@ -101,11 +123,13 @@ def _unbounded(fit: Fit) -> list[str]:
 def _interpolates(fit: Fit) -> bool:
     """Tell whether the noise has vanished only because no row is left to show it."""
     problem, structure = fit.problem, fit.problem.structure
-    if (fit.population.noise > 3 * noise_floors(problem)).any():
+    noise, y = fit.population.noise, problem.y.values
+    is_left = noise > 3 * problem.response.least_noise(problem.y)
+    if not len(noise) or is_left[problem.response.is_std].any():
         return False
     n_free = len(structure.owners) + len(problem.subjects) * len(structure.random)
-    n_distinct = len(_group_sizes(problem.subjects.codes, problem.y))
-    return n_distinct <= n_free and np.ptp(problem.y) > 0
+    n_distinct = len(_group_sizes(problem.subjects.codes, y))
+    return n_distinct <= n_free and np.ptp(y) > 0
 
 
 def _n_copies(fit: Fit) -> int:
@@ -115,15 +139,16 @@ def _n_copies(fit: Fit) -> int:
     """
     problem, (coefficients, _, noise) = fit.problem, fit.population
     # The least value may be a limit of detection, which many true replicates share.
-    rows = problem.y > problem.y.min()
+    values, sides = problem.y
+    rows = (values > values.min()) & (sides == 0)
     if not rows.any():
         return 0
     (curves,) = problem.curve(problem.curve.phi(coefficients))
-    cell, y = (problem.subjects.codes[rows], curves[rows]), problem.y[rows]
+    cell, y = (problem.subjects.codes[rows], curves[rows]), values[rows]
     replicates, copies = _group_sizes(*cell), _group_sizes(*cell, y)
     # Two normal readings, rounded to a grid, agree with this probability.
-    variance = noise**2 @ problem.structure.noise_basis(y**2)
-    grid = np.diff(np.unique(problem.y)).min()
+    variance = problem.response.variance(y, noise)
+    grid = np.diff(np.unique(values)).min()
     chance = np.mean(grid / np.sqrt(4 * np.pi * variance + grid**2))
     count = len(y) - len(copies)
     is_rare = count < max(5, len(y) / 20)
@@ -135,7 +160,8 @@ def _n_copies(fit: Fit) -> int:
 def _fixed_by_far_cells(fit: Fit) -> list[str]:
     """Name the slopes that owe over 99% of their information to far cells."""
     information, structure = fit.information, fit.problem.structure
-    cells, owners = structure.standardised(fit.problem.curve.X), structure.owners
+    curve, owners = fit.problem.curve, structure.owners
+    cells = structure.standardised(curve.table)[:, curve.scored]
     by_row = information.weights * information.outer[owners, owners] * cells**2
     is_fixed = by_row.sum(axis=1, where=abs(cells) > FAR) > 0.99 * by_row.sum(axis=1)
     return np.array(coefficient_names(structure))[is_fixed].tolist()
