@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from sk_tempered import NonlinearMixedSAEM
 
@@ -28,6 +29,16 @@ def decay(X, top, rate):
     return top * np.exp(-rate * X[:, X_VALUE])
 
 
+def viral_load(X, top, rate):
+    """Return log10 of a fast phase and a slow one."""
+    time = X[:, X_VALUE]
+    return np.log10(top * (np.exp(-rate * time) + 0.002 * np.exp(-0.08 * time)))
+
+
+def risk(X, level, slope):
+    return expit(level + slope * X[:, X_VALUE])
+
+
 @dataclass(frozen=True)
 class Design:
     curve: Callable[..., np.ndarray]
@@ -39,7 +50,10 @@ class Design:
     rows: tuple[int, int] | None = None  # fewest and most of the points a subject gets
     slopes: dict[str, float] = field(default_factory=dict)  # on a weight near 70
     correlation: float = 0.0
-    wrong: bool = False  # skewed effects, and noise with heavy tails
+    wrong: bool = False  # skewed effects, and noise with heavy tails or overdispersion
+    kind: str | None = None  # "bernoulli" or "poisson", in place of normal noise
+    limit: float | None = None  # below which y is censored
+    n_subjects: int = 30
 
     def simulate(self, n: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         """Return X, y, and a second y of the same subjects."""
@@ -60,17 +74,23 @@ class Design:
             shift = effects.get(name, 0) + self.slopes.get(name, 0) * X[:, WEIGHT]
             is_log = name in self.positive
             values[name] = typical * np.exp(shift) if is_log else typical + shift
-        mean = self.curve(X, **values)
+        return X, *self._responses(self.curve(X, **values), rng)
+
+    def _responses(self, mean: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        shape = 2, len(mean)
+        if self.kind == "bernoulli":
+            return rng.binomial(1, mean, shape)
+        if self.kind == "poisson":
+            return rng.poisson(mean * rng.gamma(4, 1 / 4, shape) ** self.wrong)
         std = np.hypot(
             self.noise.get("constant", 0), self.noise.get("proportional", 0) * mean
         )
-        shape = 2, len(X)
         errors = (
             rng.standard_t(8, shape) * 0.75**0.5
             if self.wrong
             else rng.normal(size=shape)
         )
-        return X, *(mean + std * errors)
+        return mean + std * errors
 
     def model(self, **settings: Any) -> NonlinearMixedSAEM:
         return NonlinearMixedSAEM(
@@ -81,7 +101,9 @@ class Design:
             positive=self.positive,
             correlated=bool(self.correlation),
             covariates={name: [WEIGHT] for name in self.slopes},
-            noise="combined" if len(self.noise) == 2 else next(iter(self.noise)),
+            noise=self.kind
+            or ("combined" if len(self.noise) == 2 else min(self.noise)),
+            censored_below=self.limit,
             **settings,
         )
 
@@ -99,6 +121,17 @@ _ORAL = {
     "stds": {"ka": 0.6, "V": 0.15, "CL": 0.3},
     "points": [0.25, 0.5, 1, 2, 3.5, 5, 7, 9, 12, 24],
     "positive": ["ka", "V", "CL"],
+}
+
+_COUNTS = {
+    "curve": decay,
+    "typical": {"top": 8.0, "rate": 0.3},
+    "stds": {"top": 0.6, "rate": 0.4},
+    "noise": {},
+    "points": [0, 1, 2, 4, 7, 10],
+    "positive": ["top", "rate"],
+    "kind": "poisson",
+    "n_subjects": 40,
 }
 
 DESIGNS = {
@@ -124,7 +157,7 @@ DESIGNS = {
         positive=["effect", "half"],
         slopes={"half": 0.015},
     ),
-    "Decay, wrong laws": Design(
+    "Decay, wrong distributions": Design(
         decay,
         {"top": 1e4, "rate": 0.3},
         {"top": 0.4, "rate": 0.3},
@@ -134,4 +167,26 @@ DESIGNS = {
         rows=(2, 6),
         wrong=True,
     ),
+    "Viral load, 40% censored": Design(
+        viral_load,
+        {"top": 1e5, "rate": 0.5},
+        {"top": 1.0, "rate": 0.3},
+        {"constant": 0.25},
+        [0, 2, 4, 7, 10, 14, 21, 28],
+        positive=["top", "rate"],
+        limit=2.4,
+        n_subjects=40,
+    ),
+    "0 and 1": Design(
+        risk,
+        {"level": 1.0, "slope": -0.4},
+        {"level": 1.5},
+        {},
+        [0, 1, 2, 3, 4, 6, 8, 10],
+        positive=[],
+        kind="bernoulli",
+        n_subjects=40,
+    ),
+    "Counts": Design(**_COUNTS),
+    "Counts, skewed effects and overdispersion": Design(**_COUNTS, wrong=True),
 }

@@ -16,6 +16,7 @@ from sk_tempered._table.inputs import (
     check_same_length,
     check_sample_weight,
     read_numbers,
+    read_vector,
 )
 from sk_tempered._table.labels import LOG_PROBABILITY_FLOOR, log_probability_of
 from sk_tempered._table.pairing import paired
@@ -91,9 +92,11 @@ class LPDScorer:
         model, X = final_model(estimator, X)
         extra = {} if exposure is None else {"exposure": exposure}
         densities = _log_densities(model, X, y, extra)
-        if np.isnan(densities).any():
-            raise ValueError(f"{type(model).__name__} predicted NaN.")
         weights = check_sample_weight(sample_weight, len(densities))
+        if (unscored := np.isnan(densities)).any():
+            if not read_vector(y, "y").is_missing()[unscored].all():
+                raise ValueError(f"{type(model).__name__} predicted NaN.")
+            weights = weights * ~unscored  # rows with no response, such as doses
         return float(np.average(densities[weights > 0], weights=weights[weights > 0]))
 
     def set_score_request(self, **requests: bool | str | None) -> Self:

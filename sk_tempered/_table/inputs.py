@@ -35,8 +35,10 @@ def read_vector(values: Any, name: str) -> Column:
     return read_table(values, name).column(0)
 
 
-def read_numbers(y: ArrayLike | None, name: str = "y") -> Array:
-    """Return a regression target, or the like, as finite floats."""
+def read_numbers(
+    y: ArrayLike | None, name: str = "y", allow_nan: bool = False
+) -> Array:
+    """Return a regression target, or the like, as floats. None may be infinite."""
     if y is None:
         raise ValueError(
             "A regressor requires y to be passed, but the target y is None."
@@ -45,8 +47,8 @@ def read_numbers(y: ArrayLike | None, name: str = "y") -> Array:
         values = y.astype(np.float64, copy=False)
     else:
         values = _plain_numbers(read_vector(y, name), name)
-    if not np.isfinite(values).all():
-        found = "NaN" if np.isnan(values).any() else "infinity"
+    if np.isinf(values).any() if allow_nan else not np.isfinite(values).all():
+        found = "NaN" if np.isnan(values).any() and not allow_nan else "infinity"
         raise ValueError(f"Input {name} contains {found}.")
     return values
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sk_tempered._table.frames import column, find_column, take_rows, with_column
+from sk_tempered._table import Table
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered.plot._axes import pyplot
 from sk_tempered.plot._measurements import read_measurements
@@ -70,11 +70,11 @@ class IndividualFitDisplay:
         X : data frame or array-like of shape (n_samples, n_features)
             The rows to show.
         y : array-like of shape (n_samples,)
-            Their measurements.
+            Their measurements, which may be missing.
         x : str or int
             The column on the horizontal axis. Between a subject's rows, every other
             column keeps the value that it had in the last. A curve that looks at a
-            subject's other rows is drawn through the measured rows alone.
+            subject's other rows is drawn through the given rows alone.
         subjects : list, default=None
             The ids to show. By default the first 16.
         level : float, default=0.9
@@ -88,8 +88,9 @@ class IndividualFitDisplay:
             The display, drawn.
         """
         data = read_measurements(estimator, X, y, x)
-        model, position = data.model, find_column(data.X, x, "x")
-        ids = column(data.X, find_column(data.X, model.group, "group"))
+        model, header = data.model, data.table.header
+        position = header.find(x, "x")
+        ids = data.table.column(header.find(model.group, "group")).ids("group")
         if subjects is None:
             subjects = list(dict.fromkeys(ids))[:_USUAL_PANELS]
         # Even points, and as many again where the measurements are dense.
@@ -101,13 +102,13 @@ class IndividualFitDisplay:
         for subject in subjects:
             if not len(rows := np.flatnonzero(ids == subject)):
                 raise ValueError(f"X has no row of the subject {subject!r}.")
-            own, own_x = take_rows(data.X, rows), data.x[rows]
+            own, own_x = data.table.take(rows), data.x[rows]
             order = np.argsort(own_x, kind="stable")
             last = np.searchsorted(own_x[order], grid, side="right").clip(min=1) - 1
-            table = with_column(take_rows(own, order[last]), position, grid)
+            table = own.take(order[last]).with_columns({position: grid}).native
             points, shown = grid, np.arange(len(grid))
             if _looks_at_other_rows(model, own, order[last]):
-                table, points, shown = own, own_x, order
+                table, points, shown = own.native, own_x, order
             lower, upper = model.predict_interval(table, level)[shown].T
             panels[subject] = {
                 "x": own_x[order],
@@ -174,8 +175,8 @@ class IndividualFitDisplay:
         return axes.ravel()[:count]
 
 
-def _looks_at_other_rows(model: Any, X: MatrixLike, extra: Array) -> bool:
+def _looks_at_other_rows(model: Any, table: Table, extra: Array) -> bool:
     """Tell whether copies of some rows change the curve, as copies of a dose would."""
-    alone = model.predict_typical(X)
-    joined = model.predict_typical(take_rows(X, np.r_[extra, : len(alone)]))
+    alone = model.predict_typical(table.native)
+    joined = model.predict_typical(table.take(np.r_[extra, : len(alone)]).native)
     return not np.allclose(joined[len(extra) :], alone, rtol=1e-6, atol=0)

@@ -2,9 +2,10 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from sk_tempered._table.frames import numeric_column, read_table
+from sk_tempered._table import Table, read_table
 from sk_tempered._table.inputs import check_same_length, read_numbers
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered._utils.wrappers import final_model
@@ -15,9 +16,9 @@ class Measurements(NamedTuple):
     """A model, its table, and the two quantities to plot."""
 
     model: Any
-    X: MatrixLike
+    table: Table
     x: Array
-    y: Array
+    y: Array  # NaN where it is missing, and its limit where it is censored
     xlabel: str
     ylabel: str
 
@@ -27,8 +28,27 @@ def read_measurements(
 ) -> Measurements:
     """Unwrap the model, and read the column ``x`` of the table that it sees."""
     model = fitted_model(estimator, "subject_parameters_", "has no subjects.")
-    X, values = read_table(final_model(estimator, X)[1]), read_numbers(y)
-    check_same_length(X.shape[0], len(values))
+    table = read_table(final_model(estimator, X)[1])
+    values = read_numbers(y, allow_nan=True)
+    check_same_length(table.n_rows, len(values))
+    for limit, cut in (model.censored_below, np.fmax), (model.censored_above, np.fmin):
+        if limit is not None:
+            limits = (
+                _numbers(table, limit, "A limit") if isinstance(limit, str) else limit
+            )
+            values = np.where(np.isnan(values), np.nan, cut(values, limits))
+    if not np.isfinite(points := _numbers(table, x, "x")).all():
+        raise ValueError(f"x, the column {x!r}, contains NaN or infinity.")
     xlabel = x if isinstance(x, str) else f"column {x}"
     ylabel = str(getattr(y, "name", None) or "y")
-    return Measurements(model, X, numeric_column(X, x, "x"), values, xlabel, ylabel)
+    return Measurements(model, table, points, values, xlabel, ylabel)
+
+
+def _numbers(table: Table, key: str | int, role: str) -> Array:
+    column = table.column(table.header.find(key, role))
+    if column.is_temporal:
+        raise ValueError(
+            f"{role}, the column {key!r}, must hold numbers. Give dates and durations "
+            "a unit of your choice."
+        )
+    return column.numbers()

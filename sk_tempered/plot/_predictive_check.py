@@ -11,7 +11,11 @@ from sk_tempered._utils.validation import check_count
 from sk_tempered.plot._axes import axes_or_new
 from sk_tempered.plot._measurements import read_measurements
 
-_PERCENTILES = (10, 50, 90)
+#: The label and the colour of each line, by the number of lines.
+_STYLES: dict[int, list[tuple[str | None, str]]] = {
+    1: [("mean", "C1")],
+    3: [("10th and 90th percentiles", "C0"), ("median", "C1"), (None, "C0")],
+}
 
 
 class PredictiveCheckDisplay:
@@ -19,6 +23,7 @@ class PredictiveCheckDisplay:
 
     Where the model is right, each line stays mostly inside its band. The middle one
     tests the curve, and the outer ones the variation between subjects and the noise.
+    Responses of 0 and 1 get one line, their mean. Censored ones stand at their limit.
 
     Parameters
     ----------
@@ -26,10 +31,10 @@ class PredictiveCheckDisplay:
         The data.
     centres : ndarray of shape (n_bins,)
         The median ``x`` in each bin.
-    observed : ndarray of shape (3, n_bins)
-        The 10th, 50th and 90th percentiles of ``y`` in each bin.
-    bands : ndarray of shape (3, n_bins, 2)
-        Central intervals of those percentiles over the simulated studies.
+    observed : ndarray of shape (3, n_bins) or (1, n_bins)
+        The 10th, 50th and 90th percentiles of ``y`` in each bin, or else its mean.
+    bands : ndarray of shape ``(*observed.shape, 2)``
+        Central intervals of those statistics over the simulated studies.
     level : float
         Probability inside each band.
     xlabel, ylabel : str
@@ -86,7 +91,7 @@ class PredictiveCheckDisplay:
         X : data frame or array-like of shape (n_samples, n_features)
             The study's rows.
         y : array-like of shape (n_samples,)
-            Their measurements.
+            Their measurements. Rows where they are missing are left out.
         x : str or int
             The column on the horizontal axis.
         n_bins : int, default=10
@@ -108,16 +113,19 @@ class PredictiveCheckDisplay:
         check_count("n_bins", n_bins)
         check_count("n_studies", n_studies)
         tails, data = tail_levels(level), read_measurements(estimator, X, y, x)
-        studies = data.model.sample_y(data.X, n_studies, random_state)
-        bins = _bins(data.x, n_bins)
-        centres = np.array([np.median(data.x[rows]) for rows in bins])
+        measured = ~np.isnan(data.y)
+        studies = data.model.sample_y(data.table.native, n_studies, random_state)
+        points, values, studies = data.x[measured], data.y[measured], studies[measured]
+        bins = _bins(points, n_bins)
+        centres = np.array([np.median(points[rows]) for rows in bins])
+        statistics = _mean if np.isin(values, [0, 1]).all() else _percentiles
         observed, simulated = (
-            np.stack([np.percentile(values[rows], _PERCENTILES, 0) for rows in bins], 1)
-            for values in (data.y, studies)
+            np.stack([statistics(each[rows]) for rows in bins], axis=1)
+            for each in (values, studies)
         )
         bands = np.moveaxis(np.quantile(simulated, tails, axis=2), 0, -1)
         labels = data.xlabel, data.ylabel
-        return cls(data.x, data.y, centres, observed, bands, level, *labels).plot(ax)
+        return cls(points, values, centres, observed, bands, level, *labels).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw the data, their percentiles and the bands.
@@ -134,10 +142,9 @@ class PredictiveCheckDisplay:
         """
         self.ax_ = ax = axes_or_new(ax)
         ax.plot(self.x, self.y, ".", color="0.6", markersize=3)
-        labels = ["10th and 90th percentiles", "median", None]
-        colours = ["C0", "C1", "C0"]
-        for line, band, label, colour in zip(
-            self.observed, self.bands, labels, colours, strict=True
+        styles = _STYLES[len(self.observed)]
+        for line, band, (label, colour) in zip(
+            self.observed, self.bands, styles, strict=True
         ):
             ax.fill_between(self.centres, *band.T, color=colour, alpha=0.2, linewidth=0)
             ax.plot(self.centres, line, "o-", color=colour, markersize=3, label=label)
@@ -145,6 +152,14 @@ class PredictiveCheckDisplay:
         ax.set(xlabel=self.xlabel, ylabel=self.ylabel)
         self.figure_ = ax.figure
         return self
+
+
+def _percentiles(values: Array) -> Array:
+    return np.percentile(values, [10, 50, 90], axis=0)
+
+
+def _mean(values: Array) -> Array:
+    return values.mean(axis=0, keepdims=True)
 
 
 def _bins(x: Array, n_bins: int) -> list[Array]:

@@ -5,6 +5,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
 
 from sk_tempered.plot import IndividualFitDisplay, PredictiveCheckDisplay, TraceDisplay
 from tests.saem.nonlinear.studies import decay, make, simulate
@@ -64,6 +65,32 @@ def test_equal_values_share_a_bin(model):
     assert_array_equal(display.centres, range(6))
     medians = table.assign(y=y).groupby("time")["y"].median()
     assert_allclose(display.observed[1], medians)
+
+
+def test_the_check_compares_censored_values_at_their_limit_and_skips_missing_ones():
+    table, values = X[:140].assign(limit=3.0), np.where(y < 3, 0, y)[:140]
+    values[::7] = np.nan
+    fitted = make(noise="combined", censored_below="limit").fit(table, values)
+    display = PredictiveCheckDisplay.from_estimator(fitted, table, values, x="time")
+    assert len(display.y) == 120
+    assert display.observed.min() == display.bands.min() == 3
+    fits = IndividualFitDisplay.from_estimator(fitted, table, values, x="time")
+    assert min(panel["mean"].min() for panel in fits.panels.values()) < 3
+
+
+def test_the_check_of_zeros_and_ones_shows_their_share():
+    def risk(X, top, rate):
+        return expit(top - rate * X["time"].to_numpy())
+
+    table = X.assign(time=X["time"].round())
+    values = np.random.default_rng(0).binomial(1, risk(table, 2, 1))
+    fitted = make(risk, noise="bernoulli", random=["top"]).fit(table, values)
+    display = PredictiveCheckDisplay.from_estimator(
+        fitted, table, values, x="time", level=0.99
+    )
+    (shares,), ((lower, upper),) = display.observed, display.bands.swapaxes(1, 2)
+    assert_allclose(shares, table.assign(y=values).groupby("time")["y"].mean())
+    assert ((lower <= shares) & (shares <= upper) & (upper - lower < 0.7)).all()
 
 
 def test_the_trace_has_the_names_and_units_of_the_summary(model):

@@ -39,7 +39,9 @@ class Covariate(NamedTuple):
             codes = column.codes(self.levels)
             return np.where(codes < 0, np.nan, codes == self.level)
         if np.isinf(numbers := column.numbers()).any():
-            raise ValueError(f"A covariate, the column {self.key!r}, contains infinity.")
+            raise ValueError(
+                f"A covariate, the column {self.key!r}, contains infinity."
+            )
         return numbers
 
 
@@ -61,7 +63,8 @@ def read_covariate(table: Table, key: Any) -> list[Covariate]:
             f"A covariate, the column {key!r}, has {len(levels):,} categories, and at "
             f"most {_MAX_LEVELS} can each have an effect. Merge some."
         )
-    return [Covariate(key, levels, level) for level in range(1, len(levels))]
+    # A single level is a constant, which the information will show.
+    return [Covariate(key, levels, at) for at in range(1, len(levels)) or [0]]
 
 
 def measure(table: Table, covariates: Sequence[Covariate]) -> tuple[Array, Array]:

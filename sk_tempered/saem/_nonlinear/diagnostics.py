@@ -36,8 +36,8 @@ def notes(fit: Fit, estimates: list[Estimate], n_zeros: int) -> list[str]:
 
 def about_the_fit(fit: Fit, estimates: list[Estimate]) -> Iterator[str]:
     """Yield the signs that the run has found no one, clear maximum."""
-    if fit.trouble:
-        yield " ".join(fit.trouble)
+    if fit.failure:
+        yield fit.failure
     loose = [
         e.name for e in estimates if np.isinf(e.error) and e.scale != "correlation"
     ]
@@ -52,6 +52,12 @@ def about_the_fit(fit: Fit, estimates: list[Estimate]) -> Iterator[str]:
             f"The data don't tell {', '.join(unbounded)} from zero or from infinity. "
             "A parameter that may be zero or negative doesn't belong in `positive`. "
             "Otherwise fix its value in the curve."
+        )
+    if count := _n_separated(fit):
+        yield (
+            f"In {count:,} rows the curve runs to the end of its range, as when every "
+            "response of a group is 0. Some estimates are infinite in truth, and only "
+            "their signs mean anything. Merge levels, or drop a covariate."
         )
     if _interpolates(fit):
         yield (
@@ -70,8 +76,8 @@ def about_the_fit(fit: Fit, estimates: list[Estimate]) -> Iterator[str]:
         name = fit.problem.subjects.name(int(variances.argmax()))
         yield (
             f"The likelihood and the fits of some subjects, such as {name}, are "
-            "unreliable: their parameters lie on a thin curved ridge, or "
-            "in several places. Let fewer parameters vary by subject."
+            "unreliable: their parameters lie on a thin curved ridge, or in several "
+            "places. Let fewer parameters vary by subject."
         )
 
 
@@ -85,8 +91,8 @@ def about_the_data(fit: Fit, estimates: list[Estimate]) -> Iterator[str]:
         )
     if copies := _n_copies(fit):
         yield (
-            f"{copies:,} of the {len(fit.problem.y.values):,} rows repeat another row of the "
-            "same subject, as after a join or a bootstrap. Each counts as new "
+            f"{copies:,} of the {len(fit.problem.y.values):,} rows repeat another row "
+            "of the same subject, as after a join or a bootstrap. Each counts as new "
             "evidence, so the intervals are too narrow. Drop the duplicates; in a "
             "bootstrap, draw whole subjects and give each copy a new id."
         )
@@ -118,6 +124,19 @@ def _unbounded(fit: Fit) -> list[str]:
     errors = Covariance.of(fit.information.of_coefficients()).errors(intercepts)
     is_vague = structure.positive & np.isfinite(errors) & (errors > _VAGUE)
     return [structure.names[k] for k in np.flatnonzero(is_vague)]
+
+
+def _n_separated(fit: Fit) -> int:
+    """Count the rows near a bound of the curve, at an undetermined distance."""
+    problem, m = fit.problem, len(fit.population.coefficients)
+    low, high = problem.response.bounds
+    if np.isinf(low) and np.isinf(high):
+        return 0
+    phi = problem.curve.phi(fit.population.coefficients)
+    (curves,), jacobian = problem.curve.jacobian(phi, problem.steps)
+    gaps = np.minimum(curves - low, high - curves)
+    errors = np.linalg.norm(jacobian[:, 0].T @ fit.covariance.root[:m], axis=1) / gaps
+    return int(np.sum((gaps < 0.01) & (errors > np.maximum(_VAGUE, -np.log(gaps) / 2))))
 
 
 def _interpolates(fit: Fit) -> bool:

@@ -136,8 +136,8 @@ def without_floors(information: Information) -> Population:
 def coefficient_estimates(fit: Fit) -> list[Estimate]:
     """Tabulate the intercepts and slopes.
 
-    Without a noise to absorb a misfit, as of counts that vary more than Poisson's, an
-    error is widened to the sandwich of the subjects' scores, if that is more.
+    If the responses may vary more than their distribution allows, an error is widened
+    to the sandwich of the subjects' scores, where that is more.
     """
     information, structure = fit.information, fit.problem.structure
     matrix = structure.uncentring()
@@ -150,7 +150,7 @@ def coefficient_estimates(fit: Fit) -> list[Estimate]:
         counts = _counts(information, j, effective[j])
         scale = "log" if is_log else "linear"
         row = Estimate(name, scale, float(values[j]), float(errors[j]), *counts)
-        if not len(fit.population.noise):
+        if structure.response.may_be_overdispersed:
             row = row.widened(fit.covariance.sandwich_ratio(gradients[j], fit.scores))
         rows.append(row)
     return rows

@@ -5,13 +5,19 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from sk_tempered._base import TemperedEstimator, atomic
 from sk_tempered._table import Table, read_features
-from sk_tempered._table.inputs import check_no_overflow, check_same_length, check_sample_weight, read_numbers
+from sk_tempered._table.inputs import (
+    check_no_overflow,
+    check_same_length,
+    check_sample_weight,
+    read_numbers,
+)
 from sk_tempered._table.pairing import paired
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
 from sk_tempered._utils.intervals import tail_levels
@@ -37,7 +43,12 @@ from sk_tempered.saem._nonlinear.estimates import (
 )
 from sk_tempered.saem._nonlinear.fit import GAIN, Fit, automatic_chains, check_room, fit
 from sk_tempered.saem._nonlinear.predictive import Predictive, subject_moments
-from sk_tempered.saem._nonlinear.responses import Mixture, Observed, Response, choose_response
+from sk_tempered.saem._nonlinear.responses import (
+    Mixture,
+    Observed,
+    Response,
+    choose_response,
+)
 from sk_tempered.saem._nonlinear.start import read_start, zeros_by_design
 from sk_tempered.saem._nonlinear.structure import Structure
 from sk_tempered.saem._nonlinear.subjects import Subjects, subject_ids
@@ -227,8 +238,8 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
         """
         check_positive("alpha", self.alpha)
         check_count("n_starts", self.n_starts)
-        refuse_dask(self, X, y)
-        table = read_features(self, X, reset=True)
+        refuse_dask(self, y)
+        table = self._read(X, reset=True)
         response = choose_response(self.noise, self.censored_below, self.censored_above)
         rows, observed = _read_responses(response, table, y)
         check_magnitude("y", observed.values)
@@ -242,7 +253,9 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
             point = read_start(curve, self.start)
             kept = np.flatnonzero(~zeros_by_design(curve, observed, point))
             curve, observed = curve.on(kept), observed.take(kept)
-            result = fit(curve, observed, point, self.alpha, self.n_starts, settings, rng)
+            result = fit(
+                curve, observed, point, self.alpha, self.n_starts, settings, rng
+            )
             self._store(result, len(rows) - len(kept), rng)
         return self
 
@@ -274,7 +287,11 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
 
         def of_rows(mixture: Mixture, rows: Array) -> Array:
             trimmed = predictive.trimmed(mixture)
-            return np.array([trimmed.mean(), trimmed.std()]) if return_std else trimmed.mean()
+            return (
+                np.array([trimmed.mean(), trimmed.std()])
+                if return_std
+                else trimmed.mean()
+            )
 
         with np.errstate(all="ignore"):
             moments = predictive.apply(curve, of_rows, means_only=not return_std)
@@ -337,11 +354,11 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
         -------
         ndarray of shape (n_samples,)
             In nats. A censored response gets the probability of its tail, and a
-            missing one 0.
+            missing one NaN, which ``lpd_scorer`` leaves out.
         """
         curve = self._curve_on(X)
         rows, observed = _read_responses(curve.structure.response, curve.table, y)
-        densities = np.zeros(curve.n_rows)
+        densities = np.full(curve.n_rows, np.nan)
         with np.errstate(all="ignore"):
             densities[rows] = self._predictive.log_density(curve.on(rows), observed)
         return densities
@@ -458,8 +475,13 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
 
     def _curve_on(self, X: MatrixLike) -> Curve:
         check_is_fitted(self)
+        return self._predictive.curve(self.curve, self._read(X, reset=False))
+
+    def _read(self, X: MatrixLike, reset: bool) -> Table:
         refuse_dask(self, X)
-        return self._predictive.curve(self.curve, read_features(self, X, reset=False))
+        if sparse.issparse(X):
+            raise TypeError("X must be dense, but is sparse. Call X.toarray() first.")
+        return read_features(self, X, reset=reset)
 
     def _settings(self, n_subjects: int) -> Settings:
         check_count("n_chains", self.n_chains, minimum=2, also=["auto"])
@@ -502,7 +524,7 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
         self.aic_ = deviance + 2 * count
         self.bic_ = deviance + float(np.log(len(self.subjects_))) * count
 
-        self.converged_ = fit.trouble is None
+        self.converged_ = fit.failure is None
         self.n_iter_ = fit.result.n_iter
         self.acceptance_rate_ = fit.result.acceptance_rate
         self.step_size_ = fit.result.step_size

@@ -16,8 +16,6 @@ from sk_tempered.saem._nonlinear.information import transposed
 from sk_tempered.saem._nonlinear.problem import ROWS_AT_ONCE, Problem
 from sk_tempered.saem._nonlinear.structure import Population
 
-N_REPLICATES = 8
-
 _PLAUSIBLE = 4.0  # an effect's size, in the population's sds
 
 
@@ -28,6 +26,7 @@ class Conditional(NamedTuple):
     weights: Array  # each subject's add up to one
     log_likelihoods: Array
     variances: Array  # of those estimates
+    is_hard: Array  # whether the subject has needed a mixture for its proposal
 
     @property
     def log_likelihood(self) -> float:
@@ -43,7 +42,8 @@ class Conditional(NamedTuple):
 
     def covariance(self) -> Array:
         centred = self.draws - self.mean()[:, None]
-        return transposed(centred) * self.weights[:, None] @ centred
+        scatter = transposed(centred) * self.weights[:, None] @ centred
+        return scatter + (1e-12 * scatter + 1e-30) * np.eye(centred.shape[2])
 
     def resample(self, count: int, rng: np.random.Generator) -> Array:
         """Return draws without weights, as (count, n_subjects, q).
@@ -63,6 +63,10 @@ class Conditional(NamedTuple):
         weights = np.minimum(self.weights, 0.1)
         return self._replace(weights=weights / weights.sum(axis=1, keepdims=True))
 
+    def is_uneven(self) -> Array:
+        """Mark the subjects whose draws are worth under an eighth of their number."""
+        return self.effective_sizes() < self.weights.shape[1] / 8
+
     def effective_sizes(self) -> Array:
         return 1 / np.sum(self.weights**2, axis=1)
 
@@ -75,16 +79,16 @@ def sample_conditional(
     n_draws: int,
     rng: np.random.Generator,
 ) -> Conditional:
-    """Adapt a proposal with these first moments, then draw from it."""
-    for _ in range(5):
-        trial = _sample(problem, population, mean, covariance, n_draws // 4, rng)
+    """Adapt a proposal with these first moments, and return its last sample."""
+    for attempt in range(4):
+        trial = sample_around(problem, population, mean, covariance, n_draws, rng)
+        if attempt and trial.is_uneven().mean() < 0.1:
+            break
         sizes = trial.effective_sizes()
         trust = (sizes / (sizes + 2 * mean.shape[1]))[:, None, None]
         mean = trial.mean()
         covariance = trust * trial.covariance() + (1 - trust) * covariance
-        if np.quantile(sizes, 0.02) > n_draws / 16:
-            break
-    return _sample(problem, population, mean, covariance, n_draws, rng)
+    return trial
 
 
 def heavy_tailed(uniform: Array) -> tuple[Array, Array]:
@@ -95,7 +99,7 @@ def heavy_tailed(uniform: Array) -> tuple[Array, Array]:
     return 1.2 * (root - 1 / root), -np.log(slope).sum(axis=-1)
 
 
-def _sample(
+def sample_around(
     problem: Problem,
     population: Population,
     mean: Array,
@@ -103,9 +107,11 @@ def _sample(
     n_draws: int,
     rng: np.random.Generator,
 ) -> Conditional:
+    """Draw once from the proposal with these moments."""
     (n, q), root = mean.shape, np.linalg.cholesky(covariance)
-    points = qmc.Sobol(q, seed=rng).random(n_draws // N_REPLICATES)
-    uniform = points + rng.random((n, N_REPLICATES, 1, q))
+    count = _n_replicates(n_draws)
+    points = qmc.Sobol(q, seed=rng).random(n_draws // count)
+    uniform = points + rng.random((n, count, 1, q))
     uniform -= uniform >= 1
     z, log_proposal = heavy_tailed(uniform.reshape(n, n_draws, q))
     u = mean[:, None] + z @ transposed(root)
@@ -118,11 +124,13 @@ def weigh(u: Array, log_weights: Array) -> Conditional:
     n, n_draws = log_weights.shape
     top = log_weights.max(axis=1, keepdims=True)
     weights = np.exp(log_weights - top)
-    replicates = weights.reshape(n, N_REPLICATES, -1).mean(axis=2)
+    replicates = weights.reshape(n, _n_replicates(n_draws), -1).mean(axis=2)
     means = replicates.mean(axis=1)
-    variances = replicates.var(axis=1, ddof=1) / means**2 / N_REPLICATES
+    variances = replicates.var(axis=1, ddof=1) / means**2 / replicates.shape[1]
     weights /= n_draws * means[:, None]
-    return Conditional(u, weights, top[:, 0] + np.log(means), variances)
+    return Conditional(
+        u, weights, top[:, 0] + np.log(means), variances, np.zeros(n, bool)
+    )
 
 
 def log_joints(problem: Problem, population: Population, u: Array) -> Array:
@@ -144,3 +152,7 @@ def log_joints(problem: Problem, population: Population, u: Array) -> Array:
         if (bad := np.isnan(curves) & (problem.subjects.codes == worst)).any():
             curve.refuse(phi, curves, bad)
     return np.where(failed, -np.finfo(np.float32).max, values + log_priors)
+
+
+def _n_replicates(n_draws: int) -> int:
+    return int(np.clip(n_draws // 128, 2, 8))

@@ -8,11 +8,16 @@ Laplace's method suits it, and a mixture of their approximations follows any sha
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaln, softmax
+from scipy.special import gammaln, ndtri, softmax
 
 from sk_tempered._typing import Array
 from sk_tempered._utils.threads import spans
-from sk_tempered.saem._nonlinear.importance import Conditional, log_joints, weigh
+from sk_tempered.saem._nonlinear.importance import (
+    Conditional,
+    log_joints,
+    sample_around,
+    weigh,
+)
 from sk_tempered.saem._nonlinear.information import transposed
 from sk_tempered.saem._nonlinear.problem import Problem
 from sk_tempered.saem._nonlinear.structure import Population
@@ -20,9 +25,10 @@ from sk_tempered.saem._nonlinear.structure import Population
 N_STARTS = 8
 
 _N_COMPONENTS = 64
-_KERNEL_PRECISIONS = [0.0, 1.0, 4.0, 4.0]  # in turn; the effects' own is 1
-_DEGREES = 6.0  # of the Student components
+_KERNEL_PRECISIONS = [0.25, 1.0, 1.0, 4.0]  # in turn; the effects' own is 1
+_DEGREES = 5.0  # of the Student components
 _SUBJECTS_AT_ONCE = 64
+_TRIAL_DRAWS = 1024
 
 
 class Peaks(NamedTuple):
@@ -33,50 +39,69 @@ class Peaks(NamedTuple):
     log_heights: Array
 
 
-def refine(
+def explore(
     problem: Problem,
     population: Population,
     first: Conditional,
     rng: np.random.Generator,
 ) -> Conditional:
-    """Sample again the subjects whose weights are uneven, or miss a mode."""
-    n, n_draws, q = first.draws.shape
-    starts = 1.5 * rng.standard_normal((N_STARTS, n, q))
+    """Search for modes, and sample again the subjects that ``first`` serves badly."""
+    n, _, q = first.draws.shape
+    # For each subject a Latin hypercube, half as wide again as the population.
+    strata = rng.random((N_STARTS, n, q)).argsort(axis=0)
+    starts = 1.5 * ndtri((strata + 0.5) / N_STARTS)
     modes = _climb(problem, population, starts, 0.0, 12)
     log_masses = modes.log_heights - np.linalg.slogdet(modes.precisions)[1] / 2
     log_masses -= first.log_likelihoods
-    offsets = modes.centres - first.mean()
-    precision = np.linalg.inv(first.covariance() + 1e-12 * np.eye(q))
+    offsets, precision = modes.centres - first.mean(), np.linalg.inv(first.covariance())
     distances = np.einsum("cia,iab,cib->ci", offsets, precision, offsets)
-    is_missed = (log_masses > np.log(0.01)) & (distances > 9 + q)
-    is_hard = is_missed.any(axis=0) | (first.effective_sizes() < n_draws / 6)
-    result, hard = Conditional(*map(np.copy, first)), np.flatnonzero(is_hard)
-    for chosen in (hard[span] for span in spans(len(hard), _SUBJECTS_AT_ONCE)):
-        # Any mode within reach gets a first chance, beside the draws so far.
-        chances = softmax(log_masses[:, chosen].T / 4, axis=1)
-        found = Conditional(modes.centres[:, chosen].swapaxes(0, 1), chances, 0, 0)
-        so_far = Conditional(*(part[chosen] for part in first))
-        seeds = np.vstack([c.resample(_N_COMPONENTS // 2, rng) for c in (found, so_far)])
-        better = _adapt(problem.of_subjects(chosen), population, seeds, n_draws, rng)
-        for whole, part in zip(result, better, strict=True):
-            whole[chosen] = part
-    return result
+    is_missed = ((log_masses > np.log(0.002)) & (distances > 9 + q)).any(axis=0)
+    # Any mode within reach gets a first chance, beside the draws so far.
+    chances = softmax(log_masses.T / 4, axis=1)
+    found = first._replace(draws=modes.centres.swapaxes(0, 1), weights=chances)
+    seeds = np.vstack([c.resample(_N_COMPONENTS // 2, rng) for c in (found, first)])
+    return _mend(problem, population, first, is_missed, seeds, _TRIAL_DRAWS, rng)
 
 
-def _adapt(
+def sample_again(
     problem: Problem,
     population: Population,
+    previous: Conditional,
+    n_draws: int,
+    rng: np.random.Generator,
+) -> Conditional:
+    """Draw a new sample, from proposals that a previous one has shaped."""
+    moments = previous.mean(), previous.covariance()
+    plain = sample_around(problem, population, *moments, n_draws, rng)
+    seeds = previous.flattened().resample(_N_COMPONENTS, rng)
+    return _mend(problem, population, plain, previous.is_hard, seeds, 2 * n_draws, rng)
+
+
+def _mend(
+    problem: Problem,
+    population: Population,
+    result: Conditional,
+    is_hard: Array,
     seeds: Array,
     n_draws: int,
     rng: np.random.Generator,
 ) -> Conditional:
-    """Rebuild the mixture twice from its own draws, and then take a large sample."""
-    for _ in range(2):
-        trial = _sample(problem, population, seeds, n_draws // 2, rng)
-        seeds = trial.flattened().resample(_N_COMPONENTS, rng)
-    final = _sample(problem, population, seeds, 2 * n_draws, rng)
-    draws = final.resample(n_draws, rng).swapaxes(0, 1)
-    return final._replace(draws=draws, weights=np.full(draws.shape[:2], 1 / n_draws))
+    """Overwrite the draws of these subjects, and of any with uneven weights.
+
+    Their mixture is rebuilt once from its own draws.
+    """
+    size = result.weights.shape[1]
+    hard = np.flatnonzero(is_hard | result.is_uneven())
+    for chosen in (hard[span] for span in spans(len(hard), _SUBJECTS_AT_ONCE)):
+        part = problem.of_subjects(chosen)
+        trial = _sample(part, population, seeds[:, chosen], _TRIAL_DRAWS, rng)
+        better = trial.flattened().resample(_N_COMPONENTS, rng)
+        final = _sample(part, population, better, n_draws, rng)
+        result.draws[chosen] = final.resample(size, rng).swapaxes(0, 1)
+        result.weights[chosen], result.is_hard[chosen] = 1 / size, True
+        result.log_likelihoods[chosen] = final.log_likelihoods
+        result.variances[chosen] = final.variances
+    return result
 
 
 def _sample(
@@ -89,7 +114,7 @@ def _sample(
     """Draw equally often from a Student component near each seed."""
     k, n, q = seeds.shape
     kernels = np.resize(_KERNEL_PRECISIONS, (k, 1, 1))
-    anchors = seeds + rng.standard_normal(seeds.shape) / np.sqrt(kernels + 1e-12)
+    anchors = seeds + rng.standard_normal(seeds.shape) / np.sqrt(kernels)
     peaks = _climb(problem, population, seeds, kernels, 2, anchors)
     centres = peaks.centres.swapaxes(0, 1)
     roots = np.linalg.cholesky(peaks.precisions.swapaxes(0, 1))

@@ -96,6 +96,12 @@ class MixedModel(LatentModel):
         spread = self.information.conditional + scatter / 2
         return sample_conditional(self.problem, population, mean, spread, n_draws, rng)
 
+    def linearised(self, population: Population, draws: Array) -> Information:
+        """Return the information at these parameters, averaged over these draws."""
+        tangents = self.jacobian(population, draws)
+        linearization = Linearization.of(self.problem, population, *tangents)
+        return Information(self.problem, population, linearization)
+
     def _start_chain(self, latent: Any, kernel: str, rng: np.random.Generator) -> Chain:
         return _Chains(self, latent, kernel, rng)
 

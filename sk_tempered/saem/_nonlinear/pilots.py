@@ -11,6 +11,7 @@ from sk_tempered._typing import Array
 from sk_tempered.saem._engine.solver import Settings, solve
 from sk_tempered.saem._nonlinear.covariates import FAR
 from sk_tempered.saem._nonlinear.curve import Curve
+from sk_tempered.saem._nonlinear.importance import Conditional
 from sk_tempered.saem._nonlinear.model import MixedModel
 from sk_tempered.saem._nonlinear.pooled import pooled_optima
 from sk_tempered.saem._nonlinear.responses import Observed
@@ -21,7 +22,7 @@ from sk_tempered.saem._nonlinear.start import (
 )
 from sk_tempered.saem._nonlinear.structure import Structure
 
-_PILOT_GAIN, _PILOT_ITERATIONS, _PILOT_DRAWS = 0.7, 30, 256
+_PILOT_GAIN, _PILOT_ITERATIONS, _PILOT_DRAWS = 0.7, 30, 128
 _DECISIVE = 10.0  # a difference in log-likelihood
 
 
@@ -48,11 +49,15 @@ class Mirror(NamedTuple):
         )
 
 
-class _Pilot(NamedTuple):
+class Pilot(NamedTuple):
     """A model after a short run."""
 
     model: MixedModel
-    log_likelihood: float
+    sample: Conditional
+
+    @property
+    def log_likelihood(self) -> float:
+        return self.sample.log_likelihood
 
 
 class Pilots:
@@ -80,7 +85,7 @@ class Pilots:
             verbose=0,
         )
 
-    def choose(self, point: Array, n_starts: int) -> tuple[MixedModel, Mirror | None]:
+    def choose(self, point: Array, n_starts: int) -> tuple[Pilot, Mirror | None]:
         """Make a short run from each pooled optimum, and return the most likely.
 
         Between mirror images the user's guess decides, not the likelihood. They differ
@@ -102,10 +107,10 @@ class Pilots:
                 other = self._best_from(image)
                 phi = other.model.population.coefficients[: len(point)]
                 advantage = other.log_likelihood - best.log_likelihood
-                return best.model, Mirror(phi, advantage)
-        return best.model, None
+                return best, Mirror(phi, advantage)
+        return best, None
 
-    def _best_from(self, point: Array) -> _Pilot:
+    def _best_from(self, point: Array) -> Pilot:
         """Start with no slopes, and also, if some cells are far, with better ones.
 
         A far cell holds its slope near zero, even where the likelihood is higher at a
@@ -122,7 +127,7 @@ class Pilots:
                 pilots.append(self._run(self.curve, sloped))
         return max(pilots, key=lambda pilot: pilot.log_likelihood)
 
-    def _run(self, curve: Curve, coefficients: Array) -> _Pilot:
+    def _run(self, curve: Curve, coefficients: Array) -> Pilot:
         point, rng = coefficients[: len(curve.structure.names)], self.rng
         problem = problem_at(curve, self.y, self.alpha, point)
         population = first_population(problem, coefficients)
@@ -130,4 +135,4 @@ class Pilots:
         model = MixedModel(problem, population, draws)
         population = model.unpack(solve(model, self.settings, rng).result.parameters)
         conditional = model.conditional(population, _PILOT_DRAWS, rng)
-        return _Pilot(model, conditional.log_likelihood)
+        return Pilot(model, conditional)

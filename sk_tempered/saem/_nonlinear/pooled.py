@@ -73,9 +73,7 @@ class _PooledFit:
             for kept, new in zip((loss, gradient, hessian), trial, strict=True):
                 kept[active[better]] = new[better]
             damping[active] *= np.where(better, 0.2, 8.0)
-            settled = (abs(fall) < 1e-5 * len(self.y.values)) & (
-                damping[active] < 0.01
-            )
+            settled = (abs(fall) < 1e-5 * len(self.y.values)) & (damping[active] < 0.01)
             active = active[~settled & (damping[active] < 1e6)]
         return points, loss
 

@@ -70,7 +70,7 @@ class Predictive:
         problem, carried = fit.problem, fit.information.carried
         m, y = len(population.coefficients), problem.y.values
         covariance = fit.covariance.matrix[:m, :m]
-        kept = fit.conditional.weights.shape[1] // 4  # two whole replicates
+        kept = fit.conditional.weights.shape[1] // 4
         weights = fit.conditional.weights[:, :kept] + np.finfo(np.float64).tiny
         known = Nodes(
             fit.conditional.draws[:, :kept] @ population.factor.T,
@@ -149,7 +149,10 @@ class Predictive:
 
     def simulate(self, curve: Curve, n_samples: int, rng: np.random.Generator) -> Array:
         """Draw responses of shape (n_samples, n_rows), with every subject a new one."""
-        (coefficients, factor, noise), response = self.population, self.structure.response
+        (coefficients, factor, noise), response = (
+            self.population,
+            self.structure.response,
+        )
         samples = np.empty((n_samples, curve.n_rows))
         for batch in spans(n_samples, _NUMBERS_AT_ONCE // curve.n_rows):
             shape = len(samples[batch]), len(curve.subjects), len(factor)

@@ -82,5 +82,7 @@ class Problem:
             value[some], gradient[some] = joint
             weights = self.response.weights(self.y, curves, noise)
             weighted = slopes * (weights * self.response.precision(curves, noise))
-            own[some] = self.subjects.sum(weighted[:, None] * slopes).transpose(2, 3, 0, 1)
+            own[some] = self.subjects.sum(weighted[:, None] * slopes).transpose(
+                2, 3, 0, 1
+            )
         return value, gradient, np.eye(q) + self.alpha * factor.T @ own @ factor

@@ -39,11 +39,14 @@ def zeros_by_design(curve: Curve, y: Observed, point: Array) -> Array:
     noise, and leave a likelihood with no maximum wherever it can vanish.
     """
     structure = curve.structure
-    jumps = 5.0 * np.vstack([0 * point, np.eye(len(point)), -np.eye(len(point))])
+    axes = np.vstack([np.eye(len(point)), np.full(len(point), 0.2)])
+    jumps = 5.0 * np.vstack([0 * point, axes, -axes])
     plain = np.where(point, point * np.exp(jumps), jumps)
     points = np.where(structure.positive, point + jumps, plain)
-    sizes = np.nan_to_num(abs(curve(curve.same_for_all(points))), posinf=0.0)
-    is_zero = (sizes <= 1e-14 * np.median(sizes, axis=1, keepdims=True)).all(axis=0)
+    sizes = abs(curve(curve.same_for_all(points)))
+    rounding = 1e-14 * np.median(np.nan_to_num(sizes), axis=1, keepdims=True)
+    # Some of these points may be outside the curve's domain.
+    is_zero = ~(sizes > rounding).any(axis=0) & (np.isnan(sizes).mean(axis=0) < 0.5)
     is_other = is_zero & (y.values != 0) & (y.sides <= 0)
     if is_other.any() and structure.response.is_exact_at_zero:
         subject = curve.subjects.name(curve.subjects.codes[is_other.argmax()])
@@ -144,10 +147,12 @@ def _scales(curve: Curve, point: Array, unit: float) -> Array:
     scales, limits = first.copy(), np.where(is_log, 1.0, 1e9 * first)
     middle = curve(curve.same_for_all(point[None]))
     for _ in range(80):
-        points = point + np.vstack([np.diag(scales), -np.diag(scales)])
-        up, down = np.split(curve(curve.same_for_all(points)) - middle, 2)
+        points = point + np.kron([[1], [-1], [0.5], [-0.5]], np.diag(scales))
+        up, down, *halfway = np.split(curve(curve.same_for_all(points)) - middle, 4)
         change, bend = rms(up - down) / 2, rms(up + down) / 2
-        fits = (change <= unit) & (bend <= change / 2 + 1e-3 * unit)
+        levelling = rms(halfway[0] - halfway[1]) - change  # as of a sigmoid
+        fits = np.maximum(bend, levelling) <= change / 2 + 1e-3 * unit
+        fits &= change <= unit
         limits = np.where(fits, limits, scales / 2)
         if np.array_equal(grown := np.minimum(2 * scales, limits), scales):
             break

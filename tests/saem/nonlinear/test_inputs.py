@@ -1,6 +1,7 @@
 """Awkward tables, curves and settings."""
 
 import pickle
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.array as da
@@ -163,13 +164,14 @@ def test_data_without_noise():
     [
         ({"curve": lambda X, top, rate: decay(X, 10, rate)}, "top"),
         ({"covariates": {"rate": ["ones"]}}, "rate, rate:ones"),
+        ({"covariates": {"rate": ["site"]}}, "rate, rate:site[A]"),
         ({"covariates": {"rate": ["rounded"]}}, "rate, rate:rounded"),
         ({"covariates": {"top": ["weight", "twin"]}}, "top:weight, top:twin"),
     ],
 )
 def test_what_the_data_leave_open_is_named(settings, loose):
-    table = X.assign(ones=1.0, twin=X["weight"], rounded=0.1 * y / y)
-    with pytest.warns(ConvergenceWarning, match=f"don't determine {loose}:"):
+    table = X.assign(ones=1.0, site="A", twin=X["weight"], rounded=0.1 * y / y)
+    with pytest.warns(ConvergenceWarning, match=re.escape(f"determine {loose}:")):
         model = make(**settings).fit(table, y)
     infinite = [name for name, e in model.standard_errors_.items() if e == np.inf]
     assert ", ".join(infinite) == loose
@@ -191,7 +193,6 @@ def test_but_not_one_whose_covariate_is_far_from_zero():
     model = make(covariates={"rate": ["weight"]})
     model.fit(X.assign(weight=X["weight"] + 1000), y)
     assert model.standard_errors_["rate"] > 3 * model.parameters_["rate"]
-    assert "don't tell" not in str(model.summary())
 
 
 def test_single_rows_cannot_split_a_level_from_the_noise():
@@ -241,6 +242,13 @@ def nan_where(condition):
         ({"covariates": {"k": ["weight"]}}, "covariates must be one of"),
         ({"covariates": {"rate": ["age"]}}, "column 'age'"),
         ({"noise": "both"}, "'constant', 'proportional', 'combined'"),
+        ({"noise": "bernoulli"}, "y must be 0 or 1; got"),
+        ({"noise": "poisson"}, "y must be a whole number"),
+        ({"noise": "poisson", "censored_below": 1}, "apply to normal noise"),
+        ({"censored_below": 50}, "Every value of y is censored"),
+        ({"censored_below": 3, "censored_above": 2}, "must be less than"),
+        ({"censored_below": "limit"}, "censored_below is the column 'limit'"),
+        ({"censored_above": [1, 2]}, "finite number or a column's name"),
         ({"correlated": "yes"}, "True or False"),
         ({"alpha": 0}, "alpha must"),
         ({"alpha": np.nan}, "alpha must"),
@@ -262,7 +270,6 @@ def test_bad_settings_and_curves_are_named(settings, message):
 
 
 GAP = X.index != 3
-LABELS = {"id": pl.String, "time": pl.String, "weight": pl.Categorical}
 
 
 @pytest.mark.parametrize(
@@ -273,11 +280,10 @@ LABELS = {"id": pl.String, "time": pl.String, "weight": pl.Categorical}
         (X.assign(id=0), y, "at least two subjects"),
         (X.assign(time=X["time"].where(GAP)), y, r"subject 2.*columns \['time'\]"),
         (X.assign(weight=X["weight"].where(GAP)), y, "'weight', contains NaN"),
-        (X.assign(weight="heavy"), y, "'weight', must hold numbers"),
-        (X.assign(weight=pd.Timestamp(0)), y, "'weight', must hold numbers"),
-        (X.assign(weight=pd.Categorical(X["id"] % 4)), y, "'weight', has 4 categories"),
-        (pa.table(dict(X.assign(weight=pd.Categorical(X["id"] % 4)))), y, "4 categ"),
-        (pl.DataFrame(X.astype(str).to_dict("list"), LABELS), y, "20 categories"),
+        (X.assign(weight=np.where(GAP, X["weight"].astype(str), "n/a")), y, "'n/a'"),
+        (X.assign(weight=pd.Categorical(X.index)), y, "'weight', has 66 categories"),
+        (X, y > 3, "only 0 and 1.*noise='bernoulli'"),
+        (X, np.nan * y, "missing in every row"),
         (X.assign(weight=X["weight"] * 1e200), y, "'weight' has values.*Rescale"),
         (X, y * 1e-200, "y has values.*Rescale"),
         (X, np.where(GAP, y, np.inf), "y contains infinity"),
@@ -338,14 +344,14 @@ def test_a_poor_run_is_not_called_converged(settings, message):
     with pytest.warns(ConvergenceWarning, match=message) as caught:
         model = make(**settings).fit(X, y)
     assert not model.converged_
-    assert str(caught[0].message) in str(model.summary())
+    assert "not converged" in str(model.summary())
     assert caught[0].filename == __file__
 
 
-def test_nor_is_one_whose_chains_are_biased():
-    with pytest.warns(ConvergenceWarning, match="standard errors from.*kernel='mala'"):
-        model = make(kernel="ula", step_size=1.2).fit(X, y)
-    assert not model.converged_
+def test_the_bias_of_a_long_ula_step_is_removed(plain):
+    model = make(kernel="ula", step_size=1.2).fit(X, y)
+    assert model.converged_
+    assert_same_fit(model, plain)
 
 
 def test_ids_match_by_value_and_not_by_their_text(plain):

@@ -1,4 +1,4 @@
-"""R's classic data sets, against the fits of saemix 3.4 and of lme4's nlmer."""
+"""R's classic data sets, against the fits of saemix 3.4, nlme and lme4."""
 
 import numpy as np
 import pytest

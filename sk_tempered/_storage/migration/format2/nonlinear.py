@@ -1,4 +1,4 @@
-"""The nonlinear mixed model, whose noise was normal and whose covariates were numbers."""
+"""The nonlinear mixed model, which had normal noise and numeric covariates."""
 
 import numpy as np
 
@@ -12,12 +12,14 @@ def _nonlinear(state: State) -> State:
     if "_predictive" not in state:
         return state
     structure = dict(state["_predictive"]["structure"])
-    structure["response"] = tagged("nonlinear.normal", terms=structure.pop("noise_terms"))
+    structure["response"] = tagged(
+        "nonlinear.normal", terms=structure.pop("noise_terms")
+    )
     structure["covariates"] = [
         tagged("nonlinear.covariate", key=key) for key in structure["covariates"]
     ]
-    # The columns are in units near their sds. 0.3.0 kept their own axes.
-    structure["scatter"] = np.eye(len(structure["owners"]))
-    structure.setdefault("axes", structure["scatter"])
+    identity = np.eye(len(structure["owners"]))
+    structure["scatter"] = identity  # the columns' units are near their sds
+    structure.setdefault("axes", identity)  # 0.3.0 had none
     predictive = state["_predictive"] | {"structure": structure}
     return state | {"_predictive": predictive, "noise_power_": None}

@@ -61,6 +61,9 @@ class Response(ABC):
     bounds: ClassVar[tuple[float, float]] = -np.inf, np.inf
     meaning: ClassVar[str] = "finite"
 
+    #: Whether the variance is assumed: neither estimated, nor implied by the mean.
+    may_be_overdispersed: ClassVar[bool] = False
+
     @property
     def is_std(self) -> Array:
         """For each parameter, whether it is an sd."""

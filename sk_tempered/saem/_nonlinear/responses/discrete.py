@@ -60,6 +60,7 @@ class Poisson(Response):
 
     bounds = 0.0, np.inf
     meaning = "a mean count, which is not negative,"
+    may_be_overdispersed = True
 
     def read(self, y: Array, table: Table) -> Observed:
         rule = "noise='poisson', y must be a whole number from 0 up"

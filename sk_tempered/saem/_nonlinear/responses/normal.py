@@ -103,7 +103,10 @@ class Normal(Response):
         return noise[-1] ** 2 * curves**2 + (constant + (noise[-1] * self.least) ** 2)
 
     def shares(self, curves: Array, noise: Array) -> Array:
-        basis = {"constant": np.ones_like(curves), "proportional": self._squares(curves)}
+        basis = {
+            "constant": np.ones_like(curves),
+            "proportional": self._squares(curves),
+        }
         return np.array([basis[t] for t in self.terms]) / self.variance(curves, noise)
 
     def log_density(self, y: Observed, curves: Array, noise: Array) -> Array:
@@ -262,7 +265,9 @@ def _residuals(y: Observed, curves: Array, stds: Array) -> tuple[Array, Array]:
     if not (at := np.flatnonzero(y.sides)).size:
         return z, z
     expected, sides = z.copy(), y.sides[at]
-    expected[..., at] = -sides * (2 / np.pi) ** 0.5 / erfcx(-sides * z[..., at] / 2**0.5)
+    expected[..., at] = (
+        -sides * (2 / np.pi) ** 0.5 / erfcx(-sides * z[..., at] / 2**0.5)
+    )
     return z, expected
 
 
