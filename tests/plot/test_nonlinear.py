@@ -83,14 +83,14 @@ def test_the_check_of_zeros_and_ones_shows_their_share():
         return expit(top - rate * X["time"].to_numpy())
 
     table = X.assign(time=X["time"].round())
-    values = np.random.default_rng(0).binomial(1, risk(table, 2, 1))
+    values = np.random.default_rng(1).binomial(1, risk(table, 2, 1))
     fitted = make(risk, noise="bernoulli", random=["top"]).fit(table, values)
     display = PredictiveCheckDisplay.from_estimator(
         fitted, table, values, x="time", level=0.99
     )
     (shares,), ((lower, upper),) = display.observed, display.bands.swapaxes(1, 2)
     assert_allclose(shares, table.assign(y=values).groupby("time")["y"].mean())
-    assert ((lower <= shares) & (shares <= upper) & (upper - lower < 0.7)).all()
+    assert ((lower <= shares) & (shares <= upper) & (upper - lower < 0.6)).all()
 
 
 def test_the_trace_has_the_names_and_units_of_the_summary(model):

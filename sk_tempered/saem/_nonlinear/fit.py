@@ -40,8 +40,7 @@ _MAX_CLIMBS = 3
 _MANY = 0.2  # a share of the subjects
 _SLACK = 4
 
-# Distances from the maximum, in standard errors. Chance explains the first.
-_NEAR, _TOO_FAR = 0.3, 0.5
+_NEAR = 0.3  # to the maximum, in standard errors. Monte Carlo error explains as much
 
 
 class Fit(NamedTuple):
@@ -159,16 +158,16 @@ def _finish(
     is_tame = problem.response.is_gaussian and sample.is_hard.mean() < _MANY
     if is_tame and solution.result.converged:
         distance = _distance(model, information, sample, rng)
-    for _ in range(_MAX_CLIMBS):
+    for attempt in range(_MAX_CLIMBS):
         if distance < max(_NEAR, settings.tol):
             break
-        best = Surface(information, sample).maximum(settings.tol)
-        matrices, shifts = information.transport(information.population, best)
-        moved = sample._replace(draws=sample.draws @ matrices + shifts[:, None])
-        sample = sample_again(problem, best, moved, _ROUGH_DRAWS, rng)
-        information = model.linearised(best, sample.resample(_BATCH_SIZE, rng))
-        distance = _distance(model, information, sample, rng)
-    if distance < max(_TOO_FAR, settings.tol):
+        if attempt:
+            sample = sample_again(problem, population, sample, _ROUGH_DRAWS, rng)
+        population, distance = Surface(information, sample).maximum(settings.tol)
+        matrices, shifts = information.transport(information.population, population)
+        sample = sample._replace(draws=sample.draws @ matrices + shifts[:, None])
+        information = model.linearised(population, sample.resample(_BATCH_SIZE, rng))
+    if distance < max(_NEAR, settings.tol):
         return information, sample, None
     failure = (
         f"SAEM has not converged after {solution.result.n_iter} iterations: an "

@@ -56,8 +56,11 @@ class Surface:
         ratios = np.exp(log_joints(self.problem, moved, draws) + self.offsets)
         return np.log(ratios.sum(axis=1) * abs(np.linalg.det(matrices)) + 1e-300)
 
-    def maximum(self, tol: float) -> Population:
-        """Return the best parameters within reach."""
+    def maximum(self, tol: float) -> tuple[Population, float]:
+        """Return the best parameters within reach, and their likely error.
+
+        The sample is less precise far from the tops origin, so the move counts in part.
+        """
         best = minimize(
             lambda z: -self(z).sum(),
             np.zeros(len(self.directions)),
@@ -71,7 +74,8 @@ class Surface:
                 "maxls": 4,
             },
         )
-        return self._moved(best.x @ self.directions)
+        distance = max(abs(best.jac).max(), abs(best.x).max() / 5)
+        return self._moved(best.x @ self.directions), float(distance)
 
     def observed_information(self) -> tuple[Array, Array]:
         """Return minus the Hessian, and each subject's scores.

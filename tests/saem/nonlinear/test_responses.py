@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
-from scipy.optimize import minimize
 from scipy.special import expit, logsumexp, softmax
 from sklearn.exceptions import ConvergenceWarning
 from statsmodels.tools.numdiff import approx_fprime, approx_hess3
@@ -178,16 +177,14 @@ def test_the_likelihood_of_subjects_with_two_modes_on_a_curved_ridge():
     model = NonlinearMixedSAEM(curve, {"a": 1, "b": 1}, group=0, random_state=0)
     summary = model.fit(table, y).summary()
 
-    def exact(z):
-        """Integrate b in closed form, and a on a grid."""
-        a, b, of_a, of_b, noise = summary["mean"] + z * summary["std"]
-        grid, rows = np.linspace(-4, 4, 1601)[:, None], y.reshape(30, 4)
-        pair = stats.multivariate_normal([b, b], of_b**2 + noise**2 * np.eye(2))
-        terms = pair.logpdf(rows[:, :2] + grid[..., None] ** 2)
-        terms += stats.norm.logpdf(rows[:, 2:], grid[..., None] ** 2, noise).sum(axis=2)
-        return logsumexp(terms + stats.norm.logpdf(grid, a, of_a), 0, b=0.005).sum()
-
-    error = model.log_likelihood_ - exact(np.zeros(5))
-    assert abs(error) < 5 * model.log_likelihood_std_ < 0.6
-    best = minimize(lambda z: -exact(z), np.zeros(5), tol=0.05)
-    assert -best.fun - exact(np.zeros(5)) < 0.25
+    # Integrate b in closed form, and a on a grid.
+    a, b, of_a, of_b, noise = summary["mean"]
+    grid, rows = np.linspace(-4, 4, 1601)[:, None], y.reshape(30, 4)
+    pair = stats.multivariate_normal([b, b], of_b**2 + noise**2 * np.eye(2))
+    terms = pair.logpdf(rows[:, :2] + grid[..., None] ** 2)
+    terms += stats.norm.logpdf(rows[:, 2:], grid[..., None] ** 2, noise).sum(axis=2)
+    terms += stats.norm.logpdf(grid, a, of_a) + np.log(0.005)
+    error = model.log_likelihood_ - logsumexp(terms, axis=0).sum()
+    assert abs(error) < 5 * model.log_likelihood_std_ < 0.5
+    means = np.sum(softmax(terms, axis=0) * grid, axis=0)
+    assert_allclose(model.subject_parameters_["a"], means, atol=0.1)
