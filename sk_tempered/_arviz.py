@@ -1,18 +1,22 @@
 """A fitted linear model as draws and log-likelihoods, in ArviZ's layout."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse, stats
-from scipy.special import betaln, gammaln, log_expit, log_softmax, logsumexp
+from scipy.special import logsumexp
 from sklearn.base import is_classifier
-from sklearn.utils import check_array
+from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
-from sk_tempered._table.inputs import check_per_row, check_sample_weight, read_numbers
+from sk_tempered._linear import LinearModel, joint_draws, terms_of
+from sk_tempered._table import read_table
+from sk_tempered._table.inputs import (
+    check_same_length,
+    check_sample_weight,
+    read_numbers,
+)
 from sk_tempered._table.labels import encode_classes, read_labels
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
 from sk_tempered._utils.lazy import refuse_dask
@@ -20,12 +24,6 @@ from sk_tempered._utils.threads import spans
 from sk_tempered._utils.validation import check_count, check_memory
 from sk_tempered._utils.warnings import warn
 from sk_tempered._utils.wrappers import feature_names, final_model, unwrap
-from sk_tempered.glm import (
-    GibbsVBClassifier,
-    TemperedVBLinearRegression,
-    TemperedVBNegativeBinomialRegressor,
-)
-from sk_tempered.posterior import Posterior
 from sk_tempered.saem import SampledPosterior
 
 _N_CHAINS = 4  # of independent draws: with fewer than two, ArviZ has no R-hat
@@ -91,7 +89,7 @@ def to_arviz(
         if X is None or y is None:
             raise ValueError("to_arviz needs both X and y for the log-likelihood.")
         X = final_model(estimator, X)[1]
-        observations = _observe(model, X, y, sample_weight, exposure)
+        observations = _observe(model, X, y, sample_weight)
 
     shape = _N_CHAINS, n_draws
     if isinstance(model.posterior_, SampledPosterior):
@@ -100,11 +98,11 @@ def to_arviz(
     width = model.posterior_.mean.size + (len(observations.rows) if observations else 0)
     check_memory(f"{n} draws of {width} values", 16.0 * n * width, "Lower n_draws.")
 
-    draw = _draw_mixed if getattr(model, "random_effects_", None) else _draw
-    draws = draw(model, feature_names(estimator), X, n, random_state)
+    joint = joint_draws(model, n, X, y, exposure, random_state)
+    draws = _Variables.of(model, feature_names(estimator), joint)
     groups = {"posterior": draws.variables}
     if observations:
-        groups["log_likelihood"] = {"y": _log_factors(model, draws, observations, n)}
+        groups["log_likelihood"] = {"y": _log_factors(joint, observations)}
     groups = {
         group: {k: v.reshape(*shape, *v.shape[1:]) for k, v in variables.items()}
         for group, variables in groups.items()
@@ -121,7 +119,7 @@ def to_arviz(
 def _linear_model(estimator: Any) -> Any:
     check_is_fitted(estimator)
     model = unwrap(estimator)[1]
-    if not isinstance(getattr(model, "posterior_", None), Posterior):
+    if not isinstance(model, LinearModel):
         raise TypeError(
             "to_arviz needs one of this library's linear models; "
             f"got {type(model).__name__}."
@@ -134,47 +132,26 @@ class _Observations(NamedTuple):
 
     rows: Array  # positions in X
     y: Array
-    targets: Array  # y, with labels as positions in classes_
-    offset: Array
     power: Array  # to which the fit raised each likelihood
 
 
 def _observe(
-    model: Any,
-    X: MatrixLike,
-    y: ArrayLike,
-    sample_weight: ArrayLike | None,
-    exposure: ArrayLike | None,
+    model: Any, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None
 ) -> _Observations:
-    if isinstance(model, GibbsVBClassifier):
+    if not hasattr(model, "log_predictive_density"):
         raise TypeError(
-            "GibbsVBClassifier has a loss and no likelihood, so loo and compare don't "
-            "apply to it. Call to_arviz without X and y for its posterior."
+            f"{type(model).__name__} has a loss and no likelihood, so loo and compare "
+            "don't apply to it. Call to_arviz without X and y for its posterior."
         )
-    # The model knows best which columns, targets and exposures it can take.
-    extra = {} if exposure is None else {"exposure": exposure}
-    n_rows = len(model.log_predictive_density(X, y, **extra))
-    counts = weights = check_sample_weight(sample_weight, n_rows)
+    values = read_labels(y) if is_classifier(model) else read_numbers(y)
+    check_same_length(read_table(X).n_rows, len(values))
+    counts = weights = check_sample_weight(sample_weight, len(values))
     if is_classifier(model):
-        values = read_labels(y)
-        _, targets, weights = encode_classes(
-            values, counts, model.class_weight, model.classes_
-        )
-    else:
-        values = targets = read_numbers(y)
-    if (position := _exposure_position(model)) is not None:
-        exposure = _column(X, position)
-    offset = np.log(check_per_row("exposure", exposure, n_rows))
+        weights = encode_classes(values, counts, model.class_weight, model.classes_)[2]
     alpha = model.alpha_ if hasattr(model, "alpha_") else model.alpha
     power = alpha * weights / np.maximum(counts, 1.0)
     rows = _written_out(counts)
-    return _Observations(rows, values[rows], targets[rows], offset[rows], power[rows])
-
-
-def _column(X: MatrixLike, position: int) -> Array:
-    if sparse.issparse(X):
-        return X.tocsc()[:, [position]].toarray()[:, 0]
-    return np.asarray(X)[:, position].astype(np.float64)
+    return _Observations(rows, values[rows], power[rows])
 
 
 def _written_out(counts: Array) -> Array:
@@ -194,21 +171,39 @@ def _written_out(counts: Array) -> Array:
     return np.repeat(np.arange(len(counts)), counts.astype(np.intp))
 
 
-def _exposure_position(model: Any) -> int | None:
-    column = getattr(model, "exposure_column", None)
-    if isinstance(column, str):
-        return model.feature_names_in_.tolist().index(column)
-    return None if column is None else int(column) % model.n_features_in_
-
-
 @dataclass
-class _Draws:
+class _Variables:
     """Joint draws, along the first axis of every array."""
 
-    predictors: Callable[[Array], Array]  # of some rows: (draws, [classes,] rows)
     variables: dict[str, Array] = field(default_factory=dict)
     dims: dict[str, list[str]] = field(default_factory=dict)
     coords: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, model: Any, columns: list[str], joint: Bunch) -> Self:
+        """Name the draws, given the names of the columns that the model sees."""
+        self, terms, parameters, by_class = cls(), terms_of(model), joint.parameters, {}
+        if parameters.ndim == 3:  # a shift of all the classes changes no probability
+            parameters = parameters - parameters.mean(axis=1, keepdims=True)
+            by_class = {"class": model.classes_}
+        if model.posterior_.has_intercept:
+            self.add("intercept", parameters[..., 0], by_class)
+        if names := [name for term in terms.fixed for name in term.names(columns)]:
+            coef = parameters[..., -len(names) :]
+            self.add("coef", coef, by_class | {"feature": names})
+        for name, values in joint.spreads.items():
+            self.add(name, values, {})
+        for grouping in terms.groupings:
+            name, levels = (
+                ":".join(columns[j] for j in grouping.columns),
+                grouping.levels,
+            )
+            labels = (
+                list(map(_level_name, levels)) if levels.dtype == object else levels
+            )
+            axes = {f"{name}_level": labels, f"{name}_term": grouping.effect_names}
+            self.add(f"{name}_effect", joint.random_effects[grouping.key], axes)
+        return self
 
     def add(self, name: str, values: Array, axes: dict[str, Any]) -> None:
         """Add a variable, with the labels along each of its other axes."""
@@ -217,95 +212,26 @@ class _Draws:
         self.variables[name], self.dims[name] = values, list(axes)
         self.coords |= axes
 
-    def add_parameters(self, model: Any, parameters: Array, names: list[str]) -> None:
-        """Add the intercept and the coefficients."""
-        by_class = {"label": model.classes_} if parameters.ndim == 3 else {}
-        if model.posterior_.has_intercept:
-            self.add("intercept", parameters[..., 0], by_class)
-        if names:
-            coef = parameters[..., -len(names) :]
-            self.add("coef", coef, by_class | {"feature": names})
-
-
-def _draw(
-    model: Any, names: list[str], X: MatrixLike, n: int, seed: RandomStateLike
-) -> _Draws:
-    posterior = model.posterior_
-    if isinstance(posterior, SampledPosterior):
-        parameters = np.array(posterior.draws).reshape(n, -1)
-    else:
-        parameters = posterior.sample(n, seed)
-    if parameters.ndim == 3:  # a shift of all the classes changes no probability
-        parameters = parameters - parameters.mean(axis=1, keepdims=True)
-    columns = [j for j in range(len(names)) if j != _exposure_position(model)]
-    if X is not None:
-        X = check_array(X, accept_sparse="csr", dtype=np.float64)[:, columns]
-    coef = parameters[..., -len(columns) :].reshape(-1, len(columns))
-    intercept = parameters[..., :1] if posterior.has_intercept else 0.0
-
-    def predictors(rows: Array) -> Array:
-        return (coef @ X[rows].T).reshape(*parameters.shape[:-1], -1) + intercept
-
-    draws = _Draws(predictors)
-    draws.add_parameters(model, parameters, [names[j] for j in columns])
-    return draws
-
-
-def _draw_mixed(
-    model: Any, names: list[str], X: MatrixLike, n: int, seed: RandomStateLike
-) -> _Draws:
-    joint = model.sample_joint(n, X, seed)
-    draws = _Draws(lambda rows: joint.predictor[:, rows])
-    first, last = model.posterior_.has_intercept, joint.parameters.shape[1]
-    draws.add_parameters(model, joint.parameters, model.summary().names[first:last])
-    for name, values in joint.spreads.items():
-        draws.add(name, values, {})
-    for key, effects in model.random_effects_.items():
-        parts = key if isinstance(key, tuple) else [key]
-        name = ":".join(
-            part if isinstance(part, str) else names[part] for part in parts
-        )
-        levels = effects.levels
-        if levels.dtype == object:
-            levels = [_level_name(level) for level in levels]
-        axes = {f"{name}_level": levels, f"{name}_term": effects.names}
-        draws.add(f"{name}_effect", joint.random_effects[key], axes)
-    return draws
-
 
 def _level_name(level: Any) -> str:
     return ":".join(map(str, level)) if isinstance(level, tuple) else str(level)
 
 
-def _log_factors(model: Any, draws: _Draws, seen: _Observations, n: int) -> Array:
+def _log_factors(joint: Bunch, seen: _Observations) -> Array:
     """Return the (draws, observations) values from which ``loo`` is right.
 
     A likelihood L enters the posterior as L**b, so its density with the row left out
     is E[L**(1 - b)] / E[L**-b]. From values f, ``loo`` estimates 1 / E[exp(-f)]. Hence
     f = b log L + log E[L**(1 - b)], which is log L where b is 1.
     """
+    n = len(joint.parameters)
     factors = np.empty((n, len(seen.rows)))
-    per_row = n * len(np.atleast_2d(model.coef_))
-    for block in spans(len(seen.rows), 1 + _BLOCK_ENTRIES // per_row):
-        predictors = draws.predictors(seen.rows[block]) + seen.offset[block]
-        values = _log_likelihood(model, predictors, seen.targets[block])
+    for block in spans(
+        len(seen.rows), 1 + _BLOCK_ENTRIES // joint.parameters[..., 0].size
+    ):
+        values = joint.log_likelihood(seen.rows[block])
         factors[:, block] = seen.power[block] * values
         if (seen.power[block] != 1).any():
             rest = values - factors[:, block]
             factors[:, block] += logsumexp(rest, axis=0) - np.log(n)
     return factors
-
-
-def _log_likelihood(model: Any, predictors: Array, y: Array) -> Array:
-    if predictors.ndim == 3:
-        return log_softmax(predictors, axis=1)[:, y, np.arange(len(y))]
-    if is_classifier(model):
-        return log_expit(np.where(y, predictors, -predictors))
-    if isinstance(model, TemperedVBLinearRegression):
-        return stats.norm.logpdf(y, predictors, np.sqrt(model.noise_variance_))
-    # Written out, since scipy.stats takes only whole counts, and no logs of means.
-    if isinstance(model, TemperedVBNegativeBinomialRegressor):
-        shape, odds = model.shape_, predictors - np.log(model.shape_)
-        constant = -betaln(shape, y + 1) - np.log(shape + y)
-        return constant + y * log_expit(odds) + shape * log_expit(-odds)
-    return y * predictors - np.exp(predictors) - gammaln(y + 1)

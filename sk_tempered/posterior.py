@@ -163,6 +163,6 @@ def summarize(
 
 def parameter_names(estimator: Any) -> list[str]:
     """Name the entries of a fitted linear model's posterior, for one output."""
-    numbered = (f"x{j}" for j in range(estimator.n_features_in_))
-    features = [str(name) for name in getattr(estimator, "feature_names_in_", numbered)]
-    return ["intercept", *features] if estimator.posterior_.has_intercept else features
+    return ["intercept"] * estimator.posterior_.has_intercept + list(
+        estimator.coef_names_
+    )

@@ -18,7 +18,8 @@ LAYERS = {
     ),
     "glm": (
         "_data _hyperparameters | _likelihoods _gaussian | _priors | _elbo "
-        "| _inference _setup _tempering _fit _engines | _estimators"
+        "| _setup _tempering _result | _inference | _engines | _fit _predict "
+        "| _estimators"
     ),
     "saem": "_mcmc | _engine | _logistic _nonlinear",
     "completion": "_data | _solver | _base | _recommender",

@@ -1,14 +1,14 @@
 """Gaussian variational Bayes for generalised linear models."""
 
 from sk_tempered.glm._engines.sparse.effects import RandomEffects
+from sk_tempered.glm._estimators.counts import (
+    TemperedVBNegativeBinomialRegressor,
+    TemperedVBPoissonRegressor,
+)
 from sk_tempered.glm._estimators.gibbs import GibbsVBClassifier
 from sk_tempered.glm._estimators.linear import TemperedVBLinearRegression
 from sk_tempered.glm._estimators.logistic import TemperedVBLogisticRegression
 from sk_tempered.glm._estimators.logistic_cv import TemperedVBLogisticRegressionCV
-from sk_tempered.glm._estimators.negative_binomial import (
-    TemperedVBNegativeBinomialRegressor,
-)
-from sk_tempered.glm._estimators.poisson import TemperedVBPoissonRegressor
 from sk_tempered.glm._estimators.stochastic_vb import stochastic_vb
 from sk_tempered.glm._gaussian.posterior import GaussianPosterior
 

@@ -5,20 +5,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sk_tempered._utils.validation import check_memory
+from sk_tempered._typing import RandomStateLike
 from sk_tempered._utils.warnings import warn
 from sk_tempered.glm._data.columns import Columns, Moments
 from sk_tempered.glm._data.coordinates import Coordinates
-from sk_tempered.glm._data.rows import LocalRows, Rows, count_distinct
-from sk_tempered.glm._engines.dense.minibatch import SGDSettings
-from sk_tempered.glm._engines.dense.newton import HISTORY
-from sk_tempered.glm._gaussian.subspace import Subspace
+from sk_tempered.glm._data.rows import Rows, count_distinct
 from sk_tempered.glm._likelihoods.base import Likelihood
 from sk_tempered.glm._priors.base import Prior
 from sk_tempered.glm._priors.choice import PriorChoice
 from sk_tempered.glm._priors.plan import plan_coordinates, plan_intercept, plan_prior
 
 _MAX_REPEATS = 50  # with this many times more rows than columns, enough are distinct
+
+
+class SGDSettings(NamedTuple):
+    """The stochastic solver's part of the settings."""
+
+    step_size: Any
+    radius: float | None
+    preconditioner: str | None
+    batch_size: int | None
+    random_state: RandomStateLike
 
 
 class Settings(NamedTuple):
@@ -71,6 +78,10 @@ def set_up(
 
 def _measure(rows: Rows, choice: PriorChoice, centred: bool) -> Columns:
     n_rows, weight = int((rows.targets.weight > 0).sum()), rows.targets.weight.sum()
+    if not len(choice.std):
+        if not centred:
+            raise ValueError("X has no predictors, so fit_intercept must be True.")
+        return Columns(Moments(weight, *np.empty((2, 0))), np.empty(0), n_rows)
     if not choice.is_robust:
         moments = rows.column_moments()
         return Columns(moments, moments.rms(centred), n_rows)
@@ -93,32 +104,3 @@ def _measure(rows: Rows, choice: PriorChoice, centred: bool) -> Columns:
 def _has_own_intercept(moments: Moments) -> bool:
     is_constant = (moments.rms(centred=True) == 0) & (moments.mean != 0)
     return bool(is_constant.any() and not is_constant.all())
-
-
-def reduce_wide(
-    rows: Rows, prior: Prior, n_outputs: int
-) -> tuple[Rows, Prior, Subspace | None]:
-    """Move rows into their own span, if more columns than rows share one prior."""
-    if not isinstance(rows, LocalRows):
-        return rows, prior, None
-    n_rows, n_columns = rows.X.shape
-    alike = prior.is_learned.copy()
-    if not alike.any():
-        alike = prior.fixed_std == np.median(prior.fixed_std[:n_columns])
-    alike[n_columns:] = False
-    if alike.sum() <= n_rows:
-        return rows, prior, None
-    check_room(n_outputs * (n_rows + np.count_nonzero(~alike)))
-    block = rows.coordinates.block(rows.X)
-    subspace = Subspace.spanning(block, np.flatnonzero(~alike))
-    X = subspace.project(block)
-    plain = Coordinates.plain(X.shape[1])
-    reduced = LocalRows(X, rows.targets, plain, rows.per_row, rows.workers)
-    return reduced, prior.take(subspace.like), subspace
-
-
-def check_room(size: int) -> None:
-    """Refuse a full covariance that memory can't hold."""
-    needed = 8 * size**2 * (3 * HISTORY + 20)  # the history, and two evaluations
-    what = f'The {size:,} x {size:,} matrices of family="full"'
-    check_memory(what, needed, 'Use family="diagonal".')

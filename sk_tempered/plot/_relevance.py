@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from sk_tempered._typing import Array
 from sk_tempered._utils.validation import check_count
+from sk_tempered._utils.wrappers import feature_names
 from sk_tempered.plot._axes import axes_or_new
 from sk_tempered.plot._models import fitted_model
-from sk_tempered.posterior import parameter_names
 
 
 class RelevanceDisplay:
@@ -61,7 +61,7 @@ class RelevanceDisplay:
         complaint = "learns no relevance; ARD and the variational linear models do."
         model = fitted_model(estimator, "feature_importances_", complaint)
         model = fitted_model(model, "posterior_", complaint)
-        names = parameter_names(model)[-model.n_features_in_ :]
+        names = feature_names(estimator)
         display = cls(model.feature_importances_, names)
         return display.plot(ax, max_features=max_features)
 

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import numpy as np
-from sklearn.utils.validation import validate_data
-
-from sk_tempered._table.inputs import check_numeric_columns
+from sk_tempered._linear import design_of, terms_of
+from sk_tempered._terms.numeric import Numbers
 from sk_tempered._typing import MatrixLike
 from sk_tempered.glm import TemperedVBLogisticRegression, TemperedVBLogisticRegressionCV
 
@@ -21,10 +19,13 @@ def read_rows(caller: str, model: Any, X: MatrixLike) -> Any:
             f"{caller} needs independent rows, and random_effects says that the rows "
             "of a group depend on each other. Score the model on held-out groups."
         )
-    check_numeric_columns(X)
-    X = validate_data(model, X, reset=False, accept_sparse="csr")
-    if (exposure := getattr(model, "exposure_column", None)) is None:
-        return X
-    if isinstance(exposure, str):
-        exposure = model.feature_names_in_.tolist().index(exposure)
-    return X[:, np.delete(np.arange(X.shape[1]), exposure)]
+    terms = terms_of(model).fixed
+    if not all(isinstance(term, Numbers) and term.fill is None for term in terms):
+        raise ValueError(
+            f"{caller} needs a prior that owes nothing to the rows, but this fit took "
+            "its columns from them, as from their labels or missing cells. Fit to "
+            "numbers that were coded beforehand."
+        )
+    if (design := design_of(model, X)).unknown is not None:
+        raise ValueError(f"X contains NaN, which {caller} can't take.")
+    return design.X

@@ -1,14 +1,18 @@
 """A new likelihood or prior is one small class, which the solver needn't know."""
 
+import pickle
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
-from scipy.special import digamma, gammaln
+from scipy.special import gammaln
 from scipy.stats import gamma, multivariate_normal
 
+from sk_tempered import TemperedVBLinearRegression, to_arviz
+from sk_tempered._storage import record
 from sk_tempered.glm._data.coordinates import Coordinates
 from sk_tempered.glm._data.rows import LocalRows, Targets
 from sk_tempered.glm._elbo.evaluation import evaluate
@@ -16,30 +20,58 @@ from sk_tempered.glm._elbo.objective import Objective, Point
 from sk_tempered.glm._engines.dense.newton import NaturalAscent
 from sk_tempered.glm._engines.dense.refine import refine
 from sk_tempered.glm._engines.dense.search import Start, make_solver, search
+from sk_tempered.glm._estimators.regressor import VBRegressor
 from sk_tempered.glm._gaussian.families import FAMILIES
-from sk_tempered.glm._likelihoods.base import (
-    Expectations,
-    ParameterTerms,
-    ScalarLikelihood,
-)
 from sk_tempered.glm._likelihoods.negative_binomial import NegativeBinomial
 from sk_tempered.glm._likelihoods.normal import Normal
+from sk_tempered.glm._likelihoods.scalar import ScalarLikelihood
 from sk_tempered.glm._priors.base import Prior, Scales
 from sk_tempered.glm._priors.scales import StudentScales
 
 
+@record("tests.gamma")
+@dataclass(frozen=True, eq=False)
 class Gamma(ScalarLikelihood):
     """Positive targets with mean exp(predictor), and a learned log-shape."""
 
-    def expect(self, y, mean, variance):
-        k, ratio = np.exp(self.parameters[0]), y * np.exp(variance / 2 - mean)
-        value = k * (np.log(k * y) - mean - ratio) - np.log(y) - gammaln(k)
-        return Expectations(value, k * (ratio - 1), k * ratio)
+    parameter_names = ("shape",)
 
-    def parameter_terms(self, y, mean, variance):
-        k, ratio = np.exp(self.parameters[0]), y * np.exp(variance / 2 - mean)
-        score = k * (np.log(k * y) - mean - ratio + 1 - digamma(k))
-        return ParameterTerms(score[None], np.ones((1, len(y))))
+    def log_density(self, y, predictor):
+        k, ratio = np.exp(self.parameters[0]), y * np.exp(-predictor)
+        return k * (np.log(k * y) - predictor - ratio) - np.log(y) - gammaln(k)
+
+    def derivatives(self, y, predictor):
+        k, ratio = np.exp(self.parameters[0]), y * np.exp(-predictor)
+        return k * (ratio - 1), k * ratio
+
+    def distribution(self, predictor):
+        k = np.exp(self.parameters[0])
+        return gamma(k, scale=np.exp(predictor) / k)
+
+
+class GammaRegressor(VBRegressor):
+    def _likelihood(self):
+        return Gamma(**free(1))
+
+
+@dataclass(frozen=True, eq=False)
+class OwnScales(Scales):
+    """A free sd for each group."""
+
+    def log_std(self):
+        return self.parameters[0] + np.append(0.0, self.parameters[1:])
+
+    def pull_back(self, by_log_std):
+        return np.append(by_log_std.sum(), by_log_std[1:])
+
+
+class GroupedRegression(TemperedVBLinearRegression):
+    """The first ten columns share one sd, and all the others another."""
+
+    def _prior_choice(self):
+        groups = (np.arange(self.n_features_in_) >= 10).astype(int)
+        choice = super()._prior_choice()
+        return choice._replace(groups=groups, scales=OwnScales(**free(2)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +125,57 @@ def test_a_new_likelihood_with_a_learned_parameter(family, n_rows):
     got = np.r_[fit.point.mean[0], fit.likelihood.parameters]
     # A posterior mean and a maximum differ by O(parameters / rows).
     assert_allclose(got, minimize(loss, np.zeros(4), tol=1e-7).x, atol=6 / n_rows)
+
+
+@pytest.mark.parametrize("groups", [None, ["site"]])
+def test_a_new_likelihood_gets_all_that_a_model_offers(groups):
+    rng, n = np.random.default_rng(0), 2000
+    X = pd.DataFrame({"x": rng.normal(size=n), "site": rng.choice(list("abcdefgh"), n)})
+    site_effect = X["site"].map(
+        dict(zip("abcdefgh", np.linspace(-1, 1, 8), strict=True))
+    )
+    mean = np.exp(1 + 0.5 * X["x"] + site_effect)
+    y, new_y = rng.gamma(5, mean / 5, (2, n))
+    model = GammaRegressor(random_effects=groups).fit(X, y)
+    model = pickle.loads(pickle.dumps(model))
+
+    predicted, std = model.predict(X, return_std=True)
+    assert_allclose(predicted, mean, rtol=0.2)
+    assert_allclose(std / predicted, 5**-0.5, rtol=0.08)
+    lower, upper = model.predict_interval(X).T
+    assert np.mean((lower < new_y) & (new_y < upper)) == pytest.approx(0.9, abs=0.035)
+    exact = gamma.logpdf(new_y, 5, scale=mean / 5).mean()
+    assert model.log_predictive_density(X, new_y).mean() == pytest.approx(
+        exact, abs=0.015
+    )
+    slope = model.summary().to_frame().loc["x"]
+    assert slope["mean"] == pytest.approx(0.5, abs=0.045)
+    assert slope["std"] == pytest.approx((5 * n) ** -0.5, rel=0.15)
+    exported = to_arviz(model, X, y, n_draws=20).log_likelihood["y"]
+    assert float(exported.mean()) == pytest.approx(model.loo_lpd_.mean(), abs=0.02)
+
+
+def test_a_grouped_prior_on_wide_data_maximises_the_exact_evidence():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 110))
+    y = rng.normal(X @ rng.normal(0, np.repeat([2.0, 0.4], [10, 100])))
+    settings = {"noise_variance": 1.0, "fit_intercept": False, "tol": 1e-7}
+    model = GroupedRegression(prior_scale="shared", **settings).fit(X, y)
+
+    def kernel(log_sds):
+        return X * np.repeat(np.exp(2 * log_sds), [10, 100]) @ X.T + np.eye(40)
+
+    best = minimize(
+        lambda x: -multivariate_normal(cov=kernel(x)).logpdf(y),
+        [0, 0],
+        method="Nelder-Mead",
+        tol=1e-8,
+    )
+    assert model.elbo_ == pytest.approx(-best.fun, abs=1e-3)
+    log_sds = np.log(model.prior_std_[[0, -1]])
+    expected = model.prior_std_**2 * (X.T @ np.linalg.solve(kernel(log_sds), y))
+    assert_allclose(model.coef_, expected, atol=1e-5)
+    assert model._state.subspace is not None
 
 
 def test_a_new_prior_maximises_the_exact_evidence():

@@ -247,14 +247,6 @@ class SparseBlock(_Keyed):
 Block: TypeAlias = DenseBlock | SparseBlock
 
 
-def canonical(X: Any) -> Any:
-    """Sum a CSR matrix's repeated entries, on a copy: their squares would be wrong."""
-    if sparse.issparse(X) and not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
-    return X
-
-
 def row_products(left: Block, right: Block) -> Array:
     """Return ``left right'``, the inner products between two blocks' rows."""
     raw: Any = left.values @ right.values.T

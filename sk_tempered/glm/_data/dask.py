@@ -4,18 +4,18 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
 import numpy as np
-from sklearn.utils import check_array
-from sklearn.utils.validation import validate_data
 
-from sk_tempered._table.inputs import check_numeric_columns, with_nan
+from sk_tempered._table import Column, Table, read_features, read_table
 from sk_tempered._table.units import Units, chunked_column_units
+from sk_tempered._terms.model import Terms
 from sk_tempered._typing import Array
-from sk_tempered.glm._data.blocks import Block, canonical
+from sk_tempered.glm._data.blocks import Block
 from sk_tempered.glm._data.columns import Moments
 from sk_tempered.glm._data.coordinates import Coordinates
 from sk_tempered.glm._data.rows import LocalRows, Targets
@@ -24,32 +24,108 @@ _FAN_IN = 8
 _N_WITNESSES = 32
 
 
-def read_matrix(estimator: Any, X: Any, reset: bool) -> da.Array:
-    """Check the columns now, and return a Dask array of whole rows."""
-    if X.ndim != 2 or not X.shape[1] > 0:
-        raise ValueError(
-            f"X must be 2-D with a known, positive number of columns; got {X.shape}."
+class DaskTable:
+    """Offers what the terms ask of a Table, with one chunk of rows in each task."""
+
+    def __init__(self, estimator: Any, X: Any, reset: bool) -> None:
+        if X.ndim != 2 or not X.shape[1] > 0:
+            raise ValueError(
+                f"X must be 2-D with a known, positive width; got {X.shape}."
+            )
+        if hasattr(type(X), "dims"):  # xarray
+            X = X.data
+        if isinstance(X, da.Array):
+            X = X if X.numblocks[1] == 1 else X.rechunk({1: -1})
+            sample, self._sizes = np.zeros((1, X.shape[1]), X.dtype), X.chunks[0]
+            self._chunks = list(X.to_delayed().ravel())
+        else:
+            sample, self._sizes = X._meta_nonempty, (np.nan,) * X.npartitions
+            self._chunks = list(X.to_delayed())
+        self._X = X
+        self._columns: dict[int, Column] = {}
+        self._sample = read_features(estimator, sample, reset=reset)
+        self.header, self.block = self._sample.header, self._sample.block
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows, which may cost a pass."""
+        if np.isnan(self._sizes).any():
+            self.each(id)
+        return sum(self._sizes)
+
+    @property
+    def kinds(self) -> list[str]:
+        """What each column holds. For text, only its values can tell."""
+        sample = self._sample
+        return [
+            self.column(j).kind if kind == "category" else kind
+            for j, kind in enumerate(sample.kinds)
+        ]
+
+    def column(self, position: int) -> Column:
+        """Bring one column into memory."""
+        if position not in self._columns:
+            X = self._X if isinstance(self._X, da.Array) else self._X.iloc
+            self._columns[position] = read_table(X[:, [position]].compute()).column(0)
+        return self._columns[position]
+
+    def each(self, function: Callable[[Table], Any]) -> list[Any]:
+        """Return a function of each chunk that has rows."""
+        task = dask.delayed(partial(_measured, function), name="glm-survey", pure=False)
+        self._sizes, results = zip(*dask.compute(*map(task, self._chunks)), strict=True)
+        return [each for size, each in zip(self._sizes, results, strict=True) if size]
+
+    def training_rows(
+        self, matrix: Callable[[Table], Any], terms: Terms, targets: Targets
+    ) -> "DaskRows":
+        """Pair the chunks that have rows with their targets."""
+        found = self.each(partial(_witness_and_offset, matrix, terms))
+        starts = np.cumsum([0, *self._sizes])
+        rows = [slice(*ends) for ends in pairwise(starts) if ends[0] < ends[1]]
+        offset = np.concatenate([offset for _, offset in found])
+        targets = targets._replace(offset=targets.offset + offset)
+        chunks = compress(self._chunks, self._sizes)
+        shards = [
+            (chunk, _place(matrix, targets.take(span), witness))
+            for chunk, span, (witness, _) in zip(chunks, rows, found, strict=True)
+        ]
+        return DaskRows(targets, shards, Coordinates.plain(terms.width))
+
+    def map(
+        self, function: Callable[..., Array], example: Array, *columns: Array
+    ) -> da.Array:
+        """Apply ``function(table, *columns)`` lazily, for results like ``example``."""
+        task = dask.delayed(
+            partial(_on_chunk, function, example[:0]), name="glm-rows", pure=False
         )
-    if hasattr(X, "dims"):  # xarray
-        X = X.data
-    is_frame = hasattr(X, "to_dask_array")
-    header = X._meta if is_frame else np.empty((0, X.shape[1]), X.dtype)
-    check_numeric_columns(header)
-    validate_data(estimator, header, reset=reset, skip_check_array=True)
-    if not is_frame:
-        return X if X.numblocks[1] == 1 else X.rechunk({1: -1})
-    # Only its values tell whether a column of strings or categories holds numbers.
-    meta = header.astype(object).astype(np.float64)
-    return X.map_partitions(_as_floats, meta=meta).to_dask_array()
+        starts = np.cumsum([0, *self._sizes])
+        parts = [
+            da.from_delayed(
+                task(chunk, *(column[start : start + size] for column in columns)),
+                (size, *example.shape[1:]),
+                meta=np.empty((0,) * example.ndim, example.dtype),
+            )
+            for chunk, start, size in zip(
+                self._chunks, starts, self._sizes, strict=False
+            )
+        ]
+        return da.concatenate(parts, allow_unknown_chunksizes=True)
 
 
-def _as_floats(partition: Any) -> Any:
-    check_numeric_columns(partition)
-    return with_nan(partition).astype(np.float64)
+def _measured(function: Callable[[Table], Any], chunk: Any) -> tuple[int, Any]:
+    return chunk.shape[0], function(read_table(chunk)) if chunk.shape[0] else None
 
 
-def _read_chunk(chunk: Any) -> Any:
-    return canonical(check_array(with_nan(chunk), accept_sparse="csr", input_name="X"))
+def _on_chunk(
+    function: Callable[..., Array], empty: Array, chunk: Any, *columns: Array
+) -> Array:
+    return function(read_table(chunk), *columns) if chunk.shape[0] else empty
+
+
+def _witness_and_offset(
+    matrix: Callable[[Table], Any], terms: Terms, table: Table
+) -> tuple[Array, Array]:
+    return _witness(matrix(table)), terms.offset(table) + np.zeros(table.n_rows)
 
 
 def _witness(chunk: Any) -> Array:
@@ -71,23 +147,6 @@ class DaskRows:
     shards: list[tuple[Any, Any]]  # delayed: a chunk of X, and what goes with it
     coordinates: Coordinates
     per_row: int = 1
-
-    @classmethod
-    def of(cls, X: da.Array, targets: Targets) -> "DaskRows":
-        """Pair the chunks that have rows with their targets."""
-        sizes = np.array(X.chunks[0])
-        starts, filled = np.cumsum(sizes) - sizes, np.flatnonzero(sizes)
-        chunks = X.to_delayed().ravel()[filled]
-        witnesses = dask.compute(
-            *(dask.delayed(_witness)(dask.delayed(_read_chunk)(c)) for c in chunks)
-        )
-        shards = [
-            (chunk, _place(targets.take(slice(start, start + size)), witness))
-            for chunk, start, size, witness in zip(
-                chunks, starts[filled], sizes[filled], witnesses, strict=True
-            )
-        ]
-        return cls(targets, shards, Coordinates.plain(X.shape[1]))
 
     def with_coordinates(self, coordinates: Coordinates, per_row: int) -> "DaskRows":
         return replace(self, coordinates=coordinates, per_row=per_row)
@@ -123,13 +182,14 @@ def _on_raw_chunk(function: Callable[[Any, Array], Any], rows: LocalRows) -> Any
 class _Companions(NamedTuple):
     """What goes with a chunk of X."""
 
+    matrix: Callable[[Table], Any]  # which makes its rows of the design
     targets: Targets
     witness: Array
 
 
-def _place(targets: Targets, witness: Array) -> Any:
+def _place(matrix: Callable[[Table], Any], targets: Targets, witness: Array) -> Any:
     """Send a chunk's targets once, as a task that a lost worker's heir can rerun."""
-    task = partial(_Companions, targets, witness)
+    task = partial(_Companions, matrix, targets, witness)
     return dask.delayed(task, name="glm-targets", pure=False)().persist()
 
 
@@ -140,7 +200,8 @@ def _on_shard(
     chunk: Any,
     companions: _Companions,
 ) -> Any:
-    X, (targets, witness) = _read_chunk(chunk), companions
+    matrix, targets, witness = companions
+    X = matrix(read_table(chunk))
     if X.shape[0] != len(targets.y) or not np.allclose(_witness(X), witness, 1e-4, 0):
         raise ValueError(
             "The rows of X changed between two passes of the fit, so they no longer "
@@ -156,29 +217,3 @@ def _total(parts: list[Any]) -> Any:
         groups = [parts[at : at + _FAN_IN] for at in range(0, len(parts), _FAN_IN)]
         parts = [dask.delayed(reduce)(operator.add, group) for group in groups]
     return parts[0].compute()
-
-
-def map_rows(
-    function: Callable[..., Array], typical: Array, X: da.Array, *columns: Array
-) -> da.Array:
-    """Apply a function of rows lazily; a ``typical`` row shows the result's shape."""
-    example = function(typical[None], *(column[:1] for column in columns))
-    pieces = [da.from_array(c, chunks=X.chunks[:1], name=False) for c in columns]
-    axes = "ikl"[: example.ndim]
-    return da.blockwise(
-        partial(_on_chunk, function, example[:0]),
-        axes,
-        X,
-        "ij",
-        *(item for piece in pieces for item in (piece, "i")),
-        new_axes=dict(zip(axes[1:], example.shape[1:], strict=True)),
-        align_arrays=False,
-        meta=np.empty((0,) * example.ndim, example.dtype),
-    )
-
-
-def _on_chunk(
-    function: Callable[..., Array], empty: Array, chunks: list[Any], *columns: Array
-) -> Array:
-    (chunk,) = chunks
-    return function(_read_chunk(chunk), *columns) if chunk.shape[0] else empty

@@ -24,14 +24,14 @@ _MAX_TASKS = 16  # fixed, so that sums don't depend on the number of threads
 class Targets(NamedTuple):
     """Per row: the target, its weight, and a known term of the linear predictor.
 
-    A row stands for ``copies`` independent ones, which share its weight (None: one).
+    A row stands for ``copies`` independent ones, which share its weight.
     Rows of one ``cluster``, numbered from 0, may depend on each other.
     """
 
     y: Array
     weight: Array
     offset: Array
-    copies: Array | None = None
+    copies: Array
     cluster: Array | None = None
 
     @classmethod
@@ -43,7 +43,7 @@ class Targets(NamedTuple):
     @property
     def weight_of_one(self) -> Array:
         """The weight of one of each row's copies."""
-        return self.weight if self.copies is None else self.weight / self.copies
+        return self.weight / self.copies
 
     @property
     def n_clusters(self) -> int:

@@ -1,13 +1,19 @@
 """How the variational estimators check their settings, fit, and store the result."""
 
 import math
+from abc import abstractmethod
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import is_regressor
 
-from sk_tempered._typing import Array, MatrixLike, RandomStateLike
-from sk_tempered._utils.lazy import is_dask
+from sk_tempered._table import Table
+from sk_tempered._table.inputs import check_same_length
+from sk_tempered._terms.group import GroupingsLike
+from sk_tempered._terms.plan import Specification, plan_terms
+from sk_tempered._typing import MatrixLike, RandomStateLike
+from sk_tempered._utils.lazy import refuse_dask
 from sk_tempered._utils.threads import threads
 from sk_tempered._utils.validation import (
     check_count,
@@ -16,87 +22,145 @@ from sk_tempered._utils.validation import (
     check_positive,
 )
 from sk_tempered._utils.warnings import warn, warn_unconverged
-from sk_tempered.glm._data.reading import (
-    read_clusters,
-    training_rows,
-    warn_if_also_labels,
-)
+from sk_tempered.glm._data.reading import read_clusters, read_rows
 from sk_tempered.glm._data.rows import Targets
-from sk_tempered.glm._engines.dense.minibatch import SGDSettings
-from sk_tempered.glm._engines.dense.newton import Solution
 from sk_tempered.glm._engines.dense.sgd import StepRule
-from sk_tempered.glm._estimators.model import Design, GaussianModel
-from sk_tempered.glm._fit import Fit, fit_glm
+from sk_tempered.glm._estimators.model import GaussianModel
+from sk_tempered.glm._fit import Outcome, fit_model
 from sk_tempered.glm._gaussian.families import FAMILIES
 from sk_tempered.glm._likelihoods.base import Likelihood
-from sk_tempered.glm._priors.choice import (
-    PriorChoice,
-    PriorScale,
-    by_column,
-    read_prior_scale,
-)
-from sk_tempered.glm._setup import Settings
+from sk_tempered.glm._priors.choice import PriorChoice, PriorScale, read_prior_scale
+from sk_tempered.glm._result import Fit
+from sk_tempered.glm._setup import Settings, SGDSettings
 
 
 class GaussianVB(GaussianModel):
-    """A :class:`GaussianModel` that fits itself with one of the two solvers."""
+    """A :class:`GaussianModel` that fits itself.
 
-    _intercept_options: tuple[str, ...] = ()
+    A preset names its likelihood, and lists the settings that it takes in ``__init__``.
+    """
 
-    def __init__(
+    alpha: float | str
+    family: str
+    prior_scale: PriorScale
+    intercept_scale: float | str
+    fit_intercept: bool
+    solver: str
+    step_size: float | str
+    radius: float | None
+    preconditioner: str | None
+    batch_size: int | None
+    max_iter: int | None
+    tol: float
+    warm_start: bool
+    random_state: RandomStateLike
+    n_jobs: int | None
+    verbose: int
+    # A preset that doesn't take one of these has its default.
+    random_effects: GroupingsLike = None
+    exposure_column: int | str | None = None
+
+    _intercept_options: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def _likelihood(self) -> Likelihood: ...
+
+    @abstractmethod
+    def _read_targets(self, y: Any, sample_weight: Any, **options: Any) -> Targets:
+        """Check y and the weights."""
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store the ``locals()`` of a constructor, as scikit-learn wants them."""
+        vars(self).update({k: v for k, v in arguments.items() if k != "self"})
+
+    def _fit(
         self,
-        alpha: float | str = 1.0,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
         *,
-        family: str = "full",
-        prior_scale: PriorScale = "auto",
-        intercept_scale: float | str = 10.0,
-        fit_intercept: bool = True,
-        solver: str = "newton",
-        step_size: float | str = "auto",
-        radius: float | None = None,
-        preconditioner: str | None = "curvature",
-        batch_size: int | None = 256,
-        max_iter: int | None = None,
-        tol: float = 1e-4,
-        warm_start: bool = False,
-        random_state: RandomStateLike = None,
-        n_jobs: int | None = None,
-        verbose: int = 0,
-    ) -> None:
-        self.alpha = alpha
-        self.family = family
-        self.prior_scale = prior_scale
-        self.intercept_scale = intercept_scale
-        self.fit_intercept = fit_intercept
-        self.solver = solver
-        self.step_size = step_size
-        self.radius = radius
-        self.preconditioner = preconditioner
-        self.batch_size = batch_size
-        self.max_iter = max_iter
-        self.tol = tol
-        self.warm_start = warm_start
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+        exposure: ArrayLike | None = None,
+        clusters: Any = None,
+        incremental: bool = False,
+        **options: Any,
+    ) -> Self:
+        """Fit. If ``incremental``, the rows of earlier calls count too."""
+        resume = incremental and hasattr(self, "_state")
+        self._check_settings(incremental)
+        table = read_rows(self, X, reset=not resume)
+        targets = self._read_targets(y, sample_weight, **options)
+        likelihood, weights = self._likelihood(), targets.weight
+        check_same_length(table.n_rows, len(weights))
+        if not isinstance(table, Table) and self.solver == "sgd":
+            raise ValueError('A Dask collection needs solver="newton".')
+        obstacle = self._obstacle_to_groupings(likelihood, clusters, incremental)
+        if self.random_effects is not None:
+            refuse_dask("A model with random_effects", X)
+            if obstacle:
+                raise ValueError(f"random_effects doesn't work with {obstacle}.")
+        if not resume:
+            may_group = obstacle is None and isinstance(table, Table)
+            asked = self._specification(may_group, incremental)
+            self._terms, self._had_exposure = plan_terms(table, weights, asked), False
+        if (offset := self._log_exposure(exposure, weights.__len__)) is not None:
+            self._had_exposure |= bool(offset.any())
+            targets = targets._replace(offset=offset)
+        if clusters is not None:
+            targets = targets._replace(cluster=read_clusters(clusters, weights))
 
-    def _settings(self) -> Settings:
+        settings, previous = self._settings(), self._previous_fit(likelihood, resume)
+        with threads(self.n_jobs) as workers:
+            problem = table, self._terms, targets, likelihood, settings
+            self._store(fit_model(*problem, workers, previous, resume), settings.prior)
+        return self
+
+    def _check_settings(self, incremental: bool) -> None:
         check_positive("alpha", self.alpha, also=["auto"])
-        check_option("family", self.family, FAMILIES)
+        check_option("family", self.family, ["auto", *FAMILIES])
         check_positive(
             "intercept_scale", self.intercept_scale, also=self._intercept_options
         )
         check_flag("fit_intercept", self.fit_intercept)
         check_option("solver", self.solver, ["newton", "sgd"])
-        rule = StepRule(self.step_size, self.radius, self.preconditioner)
-        rule.check()
+        StepRule(self.step_size, self.radius, self.preconditioner).check()
         check_count("batch_size", self.batch_size, also=[None])
         check_count("max_iter", self.max_iter, also=[None])
         check_positive("tol", self.tol, zero=True)
         check_flag("warm_start", self.warm_start)
-        sgd = SGDSettings(
-            rule, self.batch_size, self.max_iter, self.random_state, self.verbose
+        if incremental and self.alpha == "auto":
+            raise ValueError(
+                'alpha="auto" needs all the rows at once, so give partial_fit a '
+                "number, such as the alpha_ of a fit to the first batch."
+            )
+
+    def _obstacle_to_groupings(
+        self, likelihood: Likelihood, clusters: Any, incremental: bool
+    ) -> str | None:
+        """Name what the sparse engine can't do, if any of it is asked for."""
+        obstacles = {
+            "more than two classes (softmax)": likelihood.n_outputs > 1,
+            "a loss in place of a likelihood": not likelihood.has_density,
+            f'family="{self.family}". Use "full"': self.family not in ("auto", "full"),
+            'solver="sgd". Use "newton"': self.solver == "sgd",
+            "clusters. Make the clusters another grouping": clusters is not None,
+            "partial_fit, since a level's rows may lie in several batches": incremental,
+        }
+        return next((what for what, is_asked in obstacles.items() if is_asked), None)
+
+    def _specification(self, may_group: bool, incremental: bool) -> Specification:
+        named = self.prior_scale if isinstance(self.prior_scale, str) else None
+        return Specification(
+            self.random_effects,
+            self.exposure_column,
+            drops_first=named == "weak",
+            has_intercept=bool(self.fit_intercept),
+            may_group=may_group and named is not None,
+            is_incremental=incremental,
         )
+
+    def _settings(self) -> Settings:
+        rule = self.step_size, self.radius, self.preconditioner
+        sgd = SGDSettings(*rule, self.batch_size, self.random_state)
         return Settings(
             1.0 if self.alpha == "auto" else float(self.alpha),
             self.alpha == "auto",
@@ -111,85 +175,34 @@ class GaussianVB(GaussianModel):
         )
 
     def _prior_choice(self) -> PriorChoice:
-        names, columns = (
-            getattr(self, "feature_names_in_", None),
-            self._coefficient_columns(),
-        )
-        return read_prior_scale(self.prior_scale, self.n_features_in_, names, columns)
+        return read_prior_scale(self.prior_scale, self._terms)
 
-    def _begin(self, X: MatrixLike, incremental: bool) -> tuple[Design, Settings, bool]:
-        """Check X and the settings, and tell whether earlier batches count."""
-        resume = incremental and hasattr(self, "_state")
-        design, settings = self._read(X, reset=not resume), self._settings()
-        warn_if_also_labels("prior_scale", by_column(self.prior_scale) or (), X)
-        if is_dask(design.X) and settings.sgd is not None:
-            raise ValueError('A Dask collection needs solver="newton".')
-        if incremental and settings.chooses_alpha:
-            raise ValueError(
-                'alpha="auto" needs all the rows at once, so give partial_fit a '
-                "number, such as the alpha_ of a fit to the first batch."
-            )
-        return design, settings, resume
-
-    def _fit_rows(
-        self,
-        design: Design,
-        targets: Targets,
-        likelihood: Likelihood,
-        settings: Settings,
-        resume: bool = False,
-        clusters: ArrayLike | None = None,
-    ) -> None:
-        previous = (
-            self._compatible_fit(likelihood) if resume or self.warm_start else None
-        )
-        if resume and previous is None:
-            raise ValueError(
-                "family and fit_intercept can't change between calls to partial_fit."
-            )
-        if clusters is not None:
-            targets = targets._replace(cluster=read_clusters(clusters, targets.weight))
-        with threads(self.n_jobs) as workers:
-            rows = training_rows(design.X, targets, workers)
-            fit, solution, loo_lpd, overruled = fit_glm(
-                rows, likelihood, settings, previous, resume
-            )
-        self._store(fit, settings.prior, loo_lpd)
-        self.alpha_ = solution.evaluation.objective.alpha
-        self.elbo_, self.elbo_path_ = solution.evaluation.elbo, solution.elbo_path
-        self.n_iter_ = solution.n_iter
-        self._warn_of_far_cells(overruled)
-        if settings.chooses_alpha and fit.is_concentrated:
-            warn(
-                "Single clusters determine some effects, as their own indicators do, "
-                'so alpha="auto" leaves intervals too narrow. Use summary(robust=True).'
-            )
-        if not solution.converged:
-            message = _advice(settings, solution)
-            warn_unconverged(f"{type(self).__name__} {message}")
-
-    def _warn_of_far_cells(self, overruled: list[int]) -> None:
-        if overruled:
-            names = [self._coefficient_names()[j] for j in overruled]
-            warn(
-                f"A few far cells in the columns {names} determine their coefficients, "
-                "and the other rows disagree. Check them for codes such as 99999, or "
-                "transform the columns, for instance by their logarithms."
-            )
-
-    def _compatible_fit(self, likelihood: Likelihood) -> Fit | None:
-        if not hasattr(self, "_state"):
+    def _previous_fit(self, likelihood: Likelihood, resume: bool) -> Fit | None:
+        """Return the fit to go on from, if there is one and it suits this problem."""
+        if not ((resume or self.warm_start) and hasattr(self, "_state")):
             return None
         fit, posterior = self._state, self._state.posterior
-        before = fit.family, posterior.has_intercept, posterior._location.shape
-        shape = (
-            likelihood.n_outputs,
-            len(self._coefficient_columns()) + self.fit_intercept,
-        )
-        return fit if before == (self.family, self.fit_intercept, shape) else None
+        shape = likelihood.n_outputs, self._terms.width + self.fit_intercept
+        if (
+            fit.sites is not None
+            and self.family in ("auto", fit.family)
+            and (posterior.has_intercept, posterior._location.shape)
+            == (self.fit_intercept, shape)
+        ):
+            return fit
+        if resume:
+            raise ValueError(
+                "partial_fit can't go on from a fit with random_effects, or with "
+                "another family or fit_intercept."
+            )
+        return None
 
-    def _store(self, fit: Fit, choice: PriorChoice, loo_lpd: Array | None) -> None:
-        self._state, self.posterior_ = fit, fit.posterior
+    def _store(self, outcome: Outcome, choice: PriorChoice) -> None:
+        """Set the fitted attributes, and warn of what the user should know."""
+        fit, result = outcome.fit, outcome.result
+        self._state, self.posterior_, self.alpha_ = fit, fit.posterior, outcome.alpha
+        self.elbo_, self.elbo_path_ = result.elbo, result.elbo_path
+        self.n_iter_ = result.n_iter
         mean, std = np.atleast_2d(self.posterior_.mean, self.posterior_.std)
         first = int(self.fit_intercept)
         self.coef_, self.coef_std_ = mean[:, first:], std[:, first:]
@@ -197,33 +210,29 @@ class GaussianVB(GaussianModel):
         if is_regressor(self):
             self.coef_, self.coef_std_ = self.coef_[0], self.coef_std_[0]
             self.intercept_ = self.intercept_[0]
-        if fit.prior.scales is not None:
-            self.prior_scale_ = math.exp(fit.prior.parameters[0])
-        else:
-            stds = (
-                fit.prior.fixed_std[: len(choice.std)]
-                if choice.is_robust
-                else choice.std
+        self.prior_scale_ = _prior_scale(fit, choice)
+        optional = {
+            "loo_lpd_": outcome.loo_lpd,
+            "random_effects_": fit.mixed and fit.mixed.random_effects(),
+        }
+        for name, value in optional.items():
+            vars(self).pop(name, None)
+            if value is not None:
+                setattr(self, name, value)
+        if outcome.dominated:
+            names = [self._terms.names[j] for j in outcome.dominated]
+            warn(
+                f"A few outliers in the columns {names} determine their coefficients, "
+                "and the other rows disagree. Check them for codes such as 99999, or "
+                "transform the columns, for instance by their logarithms."
             )
-            self.prior_scale_ = float(np.median(stds)) if len(stds) else 0.0
-        self.__dict__.pop("loo_lpd_", None)
-        if loo_lpd is not None:
-            self.loo_lpd_ = loo_lpd
+        if result.failure:
+            warn_unconverged(f"{type(self).__name__} {result.failure}")
 
 
-def _advice(settings: Settings, solution: Solution) -> str:
-    gap = f"{solution.error:.2g} posterior sds from the optimum"
-    if settings.sgd is not None:
-        return (
-            f"ended {gap} per parameter. Raise max_iter, batch_size or radius, change "
-            'step_size, or use solver="newton".'
-        )
-    if solution.stalled:
-        return (
-            f"stalled {gap}: rounding errors hide the way up. Rescale X, for instance "
-            "with StandardScaler, or drop duplicate columns."
-        )
-    return (
-        f"reached max_iter={solution.n_iter} while {gap}. Raise max_iter or tol, or "
-        "rescale X, for instance with StandardScaler."
-    )
+def _prior_scale(fit: Fit, choice: PriorChoice) -> float:
+    """Return the learned scale or, if none is, the median sd."""
+    if fit.prior.scales is not None:
+        return math.exp(fit.prior.parameters[0])
+    stds = fit.prior.fixed_std[: len(choice.std)] if choice.is_robust else choice.std
+    return float(np.median(stds)) if len(stds) else 0.0

@@ -1,25 +1,27 @@
 """A linear classifier from the Gibbs posterior of the hinge loss."""
 
 from functools import partial
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from sk_tempered._base import atomic
 from sk_tempered._classifier import GatheringClassifierMixin
 from sk_tempered._table.labels import check_binary
 from sk_tempered._table.pairing import paired
-from sk_tempered._typing import Array, MatrixLike
+from sk_tempered._typing import Array, MatrixLike, RandomStateLike
 from sk_tempered._utils.validation import check_positive
-from sk_tempered.glm._estimators.classifier import GaussianVBClassifier
+from sk_tempered.glm._estimators.classifier import LabelledVB
+from sk_tempered.glm._estimators.documentation import documented
 from sk_tempered.glm._gaussian.posterior import means_and_stds
 from sk_tempered.glm._likelihoods.hinge import Hinge
-from sk_tempered.glm._priors.choice import PriorChoice, read_prior_scale
-from sk_tempered.glm._setup import Settings
+from sk_tempered.glm._priors.choice import PriorChoice, PriorScale, read_prior_scale
 
 
-class GibbsVBClassifier(GatheringClassifierMixin, GaussianVBClassifier):
+@documented
+class GibbsVBClassifier(GatheringClassifierMixin, LabelledVB):
     """A linear support vector classifier with a posterior, and a certifiable error.
 
     It fits a Gaussian to the Gibbs posterior, ``exp(-alpha * total hinge loss)`` times
@@ -27,47 +29,23 @@ class GibbsVBClassifier(GatheringClassifierMixin, GaussianVBClassifier):
     labels, so it gives no class probabilities; ``CalibratedClassifierCV`` adds them.
     It takes two classes, and ``OneVsRestClassifier`` extends it to more. All
     coefficients share one prior, so put the columns on a common scale.
+    ``theory.risk_certificate`` bounds its error from the training rows alone.
 
     Parameters
     ----------
     alpha : float, default=1.0
         Weight of each row's loss, as the power of a likelihood would be. This is not
         scikit-learn's penalty: smaller means more cautious.
-    family : {"full", "diagonal", "isotropic"}, default="full"
-        Form of the covariance.
     prior_scale : "auto" or float, default="auto"
         Prior standard deviation of each coefficient. ``"auto"`` maximises the ELBO, as
         ``"shared"`` does in the other linear models, and may be spelled so.
         The posterior's mode is a support vector machine with
         ``C = alpha * prior_scale**2``.
-    intercept_scale : float, default=10.0
-        Prior standard deviation of the score at the weighted column means.
-    fit_intercept : bool, default=True
-        Whether the model has an intercept.
-    class_weight : dict, "balanced" or None, default=None
-        Factors on each class's loss, as in scikit-learn.
-    solver, step_size, radius, preconditioner, batch_size
-        The solver, as in :class:`TemperedVBLogisticRegression`.
-    max_iter, tol, warm_start, random_state, n_jobs, verbose
-        Its controls, as in :class:`TemperedVBLogisticRegression`.
 
     Attributes
     ----------
     classes_ : ndarray of shape (2,)
         The labels.
-    coef_, coef_std_ : ndarray of shape (1, n_features)
-        Posterior means and standard deviations.
-    intercept_ : ndarray of shape (1,)
-        Posterior mean of the intercept.
-    prior_scale_, prior_std_, feature_importances_
-        As in :class:`TemperedVBLogisticRegression`.
-    posterior_, elbo_, elbo_path_, n_iter_
-        As in :class:`TemperedVBLogisticRegression`, with the negated loss in place of
-        the log-likelihood.
-
-    See Also
-    --------
-    sk_tempered.theory.risk_certificate : Bounds the error from the training rows alone.
 
     Examples
     --------
@@ -81,7 +59,29 @@ class GibbsVBClassifier(GatheringClassifierMixin, GaussianVBClassifier):
     """
 
     __metadata_request__decision_function: ClassVar = {"return_std": True}
-    _unshrunk = "a number as prior_scale"
+
+    def __init__(
+        self,
+        alpha: float | str = 1.0,
+        *,
+        family: str = "auto",
+        prior_scale: PriorScale = "auto",
+        intercept_scale: float = 10.0,
+        fit_intercept: bool = True,
+        class_weight: dict[Any, float] | str | None = None,
+        solver: str = "newton",
+        step_size: float | str = "auto",
+        radius: float | None = None,
+        preconditioner: str | None = "curvature",
+        batch_size: int | None = 256,
+        max_iter: int | None = None,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        random_state: RandomStateLike = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self._keep(locals())
 
     @atomic
     @paired
@@ -104,11 +104,7 @@ class GibbsVBClassifier(GatheringClassifierMixin, GaussianVBClassifier):
         self
             The fitted estimator.
         """
-        design, settings, _ = self._begin(X, incremental=False)
-        targets = self._read_targets(y, sample_weight)
-        check_binary(self.classes_)
-        self._fit_rows(design, targets, Hinge(), settings)
-        return self
+        return self._fit(X, y, sample_weight)
 
     def decision_function(
         self, X: MatrixLike, return_std: bool = False
@@ -130,7 +126,7 @@ class GibbsVBClassifier(GatheringClassifierMixin, GaussianVBClassifier):
             Only with ``return_std``. A share ``norm.cdf(mean / std)`` of the posterior
             votes for ``classes_[1]``.
         """
-        moments = self._map(means_and_stds, self._read(X))[..., 0]
+        moments = self._map(_scores, X)[..., 0]
         return (moments[:, 0], moments[:, 1]) if return_std else moments[:, 0]
 
     def predict(self, X: MatrixLike) -> Array:
@@ -146,18 +142,21 @@ class GibbsVBClassifier(GatheringClassifierMixin, GaussianVBClassifier):
         ndarray of shape (n_samples,)
             Labels from ``classes_``.
         """
-        design = self._read(X)
-        return self._map(partial(_vote, self.classes_), design)
+        check_is_fitted(self)
+        return self._map(partial(_vote, self.classes_), X)
 
-    def _settings(self) -> Settings:
+    def _likelihood(self) -> Hinge:
+        check_binary(self.classes_)
+        return Hinge()
+
+    def _check_settings(self, incremental: bool) -> None:
         check_positive("alpha", self.alpha)
-        return super()._settings()
+        check_positive("prior_scale", self.prior_scale, also=["auto", "shared"])
+        super()._check_settings(incremental)
 
     def _prior_choice(self) -> PriorChoice:
-        check_positive("prior_scale", self.prior_scale, also=["auto", "shared"])
         value = "shared" if self.prior_scale == "auto" else self.prior_scale
-        columns = self._coefficient_columns()
-        return read_prior_scale(value, len(columns), None, columns)
+        return read_prior_scale(value, self._terms)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -165,5 +164,9 @@ class GibbsVBClassifier(GatheringClassifierMixin, GaussianVBClassifier):
         return tags
 
 
-def _vote(classes: Array, mean: Array, covariance: Array) -> Array:
+def _scores(loss: Hinge, mean: Array, covariance: Array) -> Array:
+    return means_and_stds(mean, covariance)
+
+
+def _vote(classes: Array, loss: Hinge, mean: Array, covariance: Array) -> Array:
     return classes[(mean[0] > 0).astype(int)]

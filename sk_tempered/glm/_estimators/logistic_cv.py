@@ -17,29 +17,25 @@ from sklearn.utils.metadata_routing import (
 from sklearn.utils.parallel import Parallel, delayed
 
 from sk_tempered._base import atomic
-from sk_tempered._table.inputs import check_sample_weight
+from sk_tempered._table import Table
+from sk_tempered._table.inputs import check_same_length, check_sample_weight
 from sk_tempered._table.labels import encode_classes, read_labels
 from sk_tempered._table.pairing import paired
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered._utils.lazy import refuse_dask
 from sk_tempered._utils.progress import iterations
 from sk_tempered._utils.validation import check_positive
-from sk_tempered.glm._data.reading import (
-    column_position,
-    read_matrix,
-    warn_if_also_labels,
-    with_rows,
-)
-from sk_tempered.glm._estimators.logistic import (
-    LogisticPredictions,
-    TemperedVBLogisticRegression,
-)
-from sk_tempered.glm._priors.choice import PriorScale, by_column
+from sk_tempered.glm._data.reading import read_rows
+from sk_tempered.glm._estimators.classifier import ClassProbabilities
+from sk_tempered.glm._estimators.documentation import documented
+from sk_tempered.glm._estimators.logistic import TemperedVBLogisticRegression
+from sk_tempered.glm._priors.choice import PriorScale
 
 _OWN_PARAMETERS = "alphas", "cv", "n_jobs", "verbose"
 
 
-class TemperedVBLogisticRegressionCV(LogisticPredictions):
+@documented
+class TemperedVBLogisticRegressionCV(ClassProbabilities):
     """:class:`TemperedVBLogisticRegression` with ``alpha`` chosen by held-out LPD.
 
     That suits predicting. For intervals that cover, use ``alpha="auto"`` in place of
@@ -56,12 +52,8 @@ class TemperedVBLogisticRegressionCV(LogisticPredictions):
         no refits; with more than two classes, or a family other than "full", it means
         five stratified folds. A row goes into one fold with all its weight, so don't
         merge repeated rows for those.
-    family, prior_scale, intercept_scale, fit_intercept, class_weight, max_iter, tol
-        As in :class:`TemperedVBLogisticRegression`.
     n_jobs : int or None, default=None
         Folds to run at once.
-    verbose : int, default=0
-        1 shows a progress bar.
 
     Attributes
     ----------
@@ -72,10 +64,8 @@ class TemperedVBLogisticRegressionCV(LogisticPredictions):
     lpd_path_ : ndarray of shape (n_alphas,)
         Their held-out log-predictive densities, averaged over the rows with
         ``sample_weight``.
-    classes_, coef_, coef_std_, intercept_, posterior_, prior_scale_, loo_lpd_
-        Of the final fit, as in :class:`TemperedVBLogisticRegression`.
-    prior_std_, feature_importances_, n_clusters_, elbo_, elbo_path_, n_iter_
-        Likewise.
+    classes_ : ndarray of shape (n_classes,)
+        The labels.
 
     Examples
     --------
@@ -93,7 +83,7 @@ class TemperedVBLogisticRegressionCV(LogisticPredictions):
         alphas: Sequence[float] = (0.125, 0.25, 0.5, 0.75, 1.0),
         *,
         cv: Any = None,
-        family: str = "full",
+        family: str = "auto",
         prior_scale: PriorScale = "auto",
         intercept_scale: float = 10.0,
         fit_intercept: bool = True,
@@ -150,26 +140,26 @@ class TemperedVBLogisticRegressionCV(LogisticPredictions):
             The fitted estimator.
         """
         alphas = self._checked_alphas()
-        table, labels = X, read_labels(y)
-        X = with_rows(read_matrix(self, table, reset=True), len(labels))
+        table, labels = read_rows(self, X, reset=True), read_labels(y)
+        check_same_length(table.n_rows, len(labels))
+        X = table if isinstance(table, Table) else X  # read once, for all the fits
         weights = check_sample_weight(sample_weight, len(labels))
         classes = encode_classes(labels, weights, self.class_weight)[0]
         shared = {
             k: v for k, v in self.get_params(False).items() if k not in _OWN_PARAMETERS
         }
-        shared["prior_scale"] = self._prior_by_position(table)
         model = TemperedVBLogisticRegression(**shared)
 
         for_splitter = self._for_splitter(groups, params)
         if groups is not None and self.cv is None:
             raise ValueError("groups needs a cv that uses them, such as GroupKFold().")
-        if self.cv is None and len(classes) == 2 and self.family == "full":
+        if self.cv is None and len(classes) == 2 and self.family in ("auto", "full"):
             path = _fit_path(model, alphas, X, labels, weights, self.verbose)
             curve = np.array([np.average(m.loo_lpd_, weights=weights) for m in path])
         else:
             refuse_dask(f"{type(self).__name__} with folds", X)
             splitter = check_cv(self.cv, labels, classifier=True)
-            folds = list(splitter.split(X, labels, **for_splitter))
+            folds = list(splitter.split(table.native, labels, **for_splitter))
             totals = Parallel(self.n_jobs)(
                 delayed(_score_fold)(model, alphas, X, labels, weights, *folds[k])
                 for k in iterations(len(folds), "Folds", self.verbose)
@@ -180,9 +170,10 @@ class TemperedVBLogisticRegressionCV(LogisticPredictions):
 
         best = float(alphas[curve.argmax()])
         model.set_params(alpha=best).fit(X, labels, weights, clusters=clusters)
-        self.__dict__.pop("loo_lpd_", None)
-        self.__dict__.update({k: v for k, v in vars(model).items() if k.endswith("_")})
-        self._state = model._state
+        for name in "loo_lpd_", "random_effects_":
+            vars(self).pop(name, None)
+        fitted = vars(model).keys() - model.get_params().keys()
+        vars(self).update({name: vars(model)[name] for name in fitted})
         self.alpha_, self.alphas_, self.lpd_path_ = best, alphas, curve
         return self
 
@@ -207,15 +198,6 @@ class TemperedVBLogisticRegressionCV(LogisticPredictions):
                 f"fit takes {sorted(params)} only with metadata routing on."
             )
         return {"groups": groups}
-
-    def _prior_by_position(self, table: MatrixLike) -> Any:
-        """Return ``prior_scale`` for fits that see X without its names."""
-        if (mapping := by_column(self.prior_scale)) is None:
-            return self.prior_scale
-        columns = self.n_features_in_, getattr(self, "feature_names_in_", None)
-        positions = [column_position("prior_scale", key, *columns) for key in mapping]
-        warn_if_also_labels("prior_scale", mapping, table)
-        return dict(zip(positions, mapping.values(), strict=True))
 
     def _checked_alphas(self) -> Array:
         if np.ndim(self.alphas) != 1 or not len(self.alphas):
@@ -250,6 +232,6 @@ def _score_fold(
     test: Array,
 ) -> Array:
     """Return each candidate's weighted sum of held-out log-densities."""
-    path = _fit_path(template, alphas, X[train], labels[train], weights[train])
-    held_out = X[test], labels[test]
+    path = _fit_path(template, alphas, X.take(train), labels[train], weights[train])
+    held_out = X.take(test), labels[test]
     return np.array([weights[test] @ m.log_predictive_density(*held_out) for m in path])

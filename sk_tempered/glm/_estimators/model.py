@@ -1,37 +1,51 @@
-"""What a fitted linear model offers, whatever its likelihood."""
+"""What a fitted variational model offers, whatever its likelihood."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
-from sklearn.utils import Tags
+from numpy.typing import ArrayLike
+from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
-from sk_tempered._base import TemperedEstimator
-from sk_tempered._typing import Array, MatrixLike
-from sk_tempered._utils.validation import check_flag
-from sk_tempered.glm._data.reading import read_matrix
+from sk_tempered._linear import LinearModel
+from sk_tempered._table.inputs import check_same_length
+from sk_tempered._terms.model import Design, log_exposure
+from sk_tempered._typing import Array, MatrixLike, RandomStateLike
+from sk_tempered._utils.validation import (
+    check_count,
+    check_flag,
+    check_memory,
+    make_generator,
+)
+from sk_tempered._utils.warnings import warn
+from sk_tempered.glm._data.reading import read_rows
+from sk_tempered.glm._engines.sparse.effects import RandomEffects
+from sk_tempered.glm._engines.sparse.slopes import notes_on_slopes
 from sk_tempered.glm._estimators.summary import Table, class_effects
-from sk_tempered.glm._fit import Fit
 from sk_tempered.glm._gaussian.posterior import GaussianPosterior
+from sk_tempered.glm._likelihoods.base import Likelihood
+from sk_tempered.glm._predict import RowMap
+from sk_tempered.glm._result import Fit
 from sk_tempered.posterior import Summary
 
 
-class Design(NamedTuple):
-    """A checked X, split into the columns of ``coef_`` and those with other jobs."""
-
-    X: Any
-    exposure: Array | None = None
-    ids: Mapping[int, Array] | None = None  # of groupings, by their position in X
-
-
-class GaussianModel(TemperedEstimator):
+class GaussianModel(LinearModel):
     """A linear model with a fitted :class:`GaussianPosterior`."""
 
     _state: Fit
+    _had_exposure: bool  # as an argument of fit
     posterior_: GaussianPosterior
-    coef_: Array
-    _unshrunk = 'prior_scale="weak"'
+    random_effects_: dict[Any, RandomEffects]
+    alpha_: float
+
+    @property
+    def family_(self) -> str:
+        """The family in use."""
+        check_is_fitted(self)
+        return self._state.family
 
     @property
     def prior_std_(self) -> Array:
@@ -50,16 +64,21 @@ class GaussianModel(TemperedEstimator):
     def feature_importances_(self) -> Array:
         """How far each column of X moves the predictor, as shares that sum to 1.
 
-        That is its coefficient times its spread, so units don't matter. A column with
-        no coefficient, such as an exposure or a grouping, gets the largest share, so
-        that selectors keep it.
+        Units don't matter. An exposure, or a column named in ``random_effects``, gets
+        the largest share, so that selectors never drop it.
         """
         check_is_fitted(self)
-        sizes = self._state.columns.moments.rms(self.posterior_.has_intercept)
-        effects = np.linalg.norm(np.atleast_2d(self.coef_) * sizes, axis=0)
-        shares = np.full(self.n_features_in_, effects.max(initial=0.0))
-        shares[self._coefficient_columns()] = effects
-        return shares / (shares.sum() or 1.0)
+        terms, needed = self._terms, [term.column for term in self._terms.offsets]
+        effects = np.sqrt(terms.explained(self._fitted()))
+        for grouping in terms.groupings:
+            if grouping.is_implied:
+                effects[grouping.columns] = self.random_effects_[
+                    grouping.key
+                ].mean.std()
+            else:
+                needed += grouping.columns
+        effects[needed] = effects.max()
+        return effects / (effects.sum() or 1.0)
 
     def summary(
         self,
@@ -97,70 +116,182 @@ class GaussianModel(TemperedEstimator):
             With ``random_effects``, their sds and correlations follow.
         """
         check_is_fitted(self)
-        self._check_robust(robust)
+        check_flag("robust", robust)
         check_flag("exponentiate", exponentiate)
-        names = [
-            "intercept"
-        ] * self.posterior_.has_intercept + self._coefficient_names()
+        if robust and self._state.mixed is not None:
+            raise ValueError(
+                "robust=True doesn't work with random_effects. For sandwich errors, "
+                "fit without them and pass the grouping as clusters."
+            )
+        rows = self._terms.effects(self.posterior_.has_intercept)
         effects, notes = class_effects(
-            names, getattr(self, "classes_", None), reference
+            *rows, getattr(self, "classes_", None), reference
         )
         if contrasts is not None:
             effects = effects.contrasted(contrasts)
-        table = Table(level, robust, exponentiate)
-        summary = table.of(self._state, effects, notes + self._notes(robust))
+        if self._state.prior.is_learned.any():
+            notes.append("The learned prior has shrunk effects toward zero.")
+        summary = Table(level, robust, exponentiate).of(self._state, effects, notes)
         return self._with_variances(summary) if contrasts is None else summary
 
-    def _check_robust(self, robust: bool) -> None:
-        check_flag("robust", robust)
-
     def _with_variances(self, summary: Summary) -> Summary:
-        """Add the rows of any random effects."""
-        return summary
+        if (mixed := self._state.mixed) is None:
+            return summary
+        names, added = mixed.tabulate_variances(summary.level)
+        notes = ["The sds and correlations are not exponentiated."] * summary.is_ratio
+        if not self._state.likelihood.is_quadratic:
+            notes += [
+                f"Levels of {name} are each poorly measured, so their sd may be up to "
+                "a fifth too small, and the effects shrunk with it."
+                for name in mixed.vague_groupings()
+            ]
+        notes += notes_on_slopes(mixed.missing_slopes, self._terms.names)
+        if getattr(self, "alpha", None) != "auto" and self.alpha_ < 1:
+            notes.append(
+                "alpha tempers the rows within levels, not the levels. The sds between "
+                "levels may be too small, and the effects' intervals no wider."
+            )
+        if getattr(self, "class_weight", None) is not None:
+            notes.append(
+                "class_weight counts some rows as several, which distorts the sds "
+                "between levels. To estimate them, fit without it."
+            )
+        return replace(
+            summary,
+            names=summary.names + names,
+            columns={k: np.append(v, added[k]) for k, v in summary.columns.items()},
+            notes=(*summary.notes, *notes),
+        )
 
-    def _notes(self, robust: bool) -> list[str]:
-        """Return what this model adds under its summary."""
-        names = np.array(self._coefficient_names())
-        is_learned = self._state.prior.is_learned[: len(names)]
-        if not is_learned.any():
-            return []
-        free = names[~is_learned].tolist()
-        listed = ", ".join(free[:5] + ["..."] * (len(free) > 5))
-        which = f"effects other than {listed}" if free else "effects"
-        return [
-            f"The learned prior has shrunk {which} toward zero. "
-            f"To estimate one, use {self._unshrunk}."
-        ]
+    def sample_joint(
+        self, n: int = 1, X: MatrixLike = None, random_state: RandomStateLike = None
+    ) -> Bunch:
+        """Draw the coefficients together with any random effects and their sds.
 
-    def _coefficient_columns(self) -> Array:
-        """Return the positions in X of the columns of ``coef_``."""
-        return np.arange(self.n_features_in_)
+        Parameters
+        ----------
+        n : int, default=1
+            Number of draws.
+        X : {array-like, sparse matrix} of shape (n_samples, n_features), default=None
+            Rows whose linear predictors to draw too. A new level gets new effects in
+            each draw, which its rows share.
+        random_state : int, RandomState, Generator or None, default=None
+            Source of the draws.
 
-    def _column_names(self) -> list[str]:
-        numbered = (f"x{j}" for j in range(self.n_features_in_))
-        return [str(name) for name in getattr(self, "feature_names_in_", numbered)]
+        Returns
+        -------
+        sklearn.utils.Bunch
+            Arrays with a draw in each row:
 
-    def _coefficient_names(self) -> list[str]:
-        names = self._column_names()
-        return [names[j] for j in self._coefficient_columns()]
+            - ``parameters``: as from ``posterior_.sample``.
+            - ``random_effects``: for each grouping, of shape (n, n_levels, n_effects).
+            - ``spreads``: for each row that the groupings add to ``summary()``.
+            - ``predictor``: of shape (n, n_samples), without any exposure, or None.
+        """
+        draws = self._draw(n, X, None, None, random_state)
+        del draws["log_likelihood"]
+        return draws
 
-    def _read(self, X: MatrixLike, reset: bool = False) -> Design:
-        """Check and split X: training rows if ``reset``, and otherwise new ones."""
-        if not reset:
-            check_is_fitted(self)
-        return Design(read_matrix(self, X, reset))
+    def _draw(
+        self, n: int, X: MatrixLike, y: Any, exposure: Any, random_state: Any
+    ) -> Bunch:
+        check_is_fitted(self)
+        check_count("n", n)
+        fit, rng = self._state, make_generator(random_state)
+        design = None if X is None else self._design(X)
+        n_rows = 0 if design is None else design.X.shape[0]
+        size = len(fit.mixed.mean) if fit.mixed else fit.coordinates.width
+        needed = 32.0 * n * fit.likelihood.n_outputs * (size + n_rows)
+        check_memory(f"{n:,} draws", needed, "Draw fewer at a time.")
+        if fit.mixed is None:
+            draws = _without_groupings(fit.posterior, n, rng, design)
+        else:
+            draws = fit.mixed.sample(n, rng, fit.coordinates, design)
+        draws.log_likelihood = None
+        if design is None:
+            return draws
+        if design.unknown is not None:
+            draws.predictor += design.unknown.sample(n, rng).reshape(
+                draws.predictor.shape
+            )
+        if y is not None:
+            y = self._read_new_targets(y)
+            check_same_length(n_rows, len(y))
+            given = self._log_exposure(exposure, lambda: n_rows)
+            offset = (
+                np.zeros(n_rows) + design.offset + (0.0 if given is None else given)
+            )
+            draws.log_likelihood = partial(
+                _log_likelihood, fit.likelihood, y, draws.predictor, offset
+            )
+        return draws
+
+    def _read_new_targets(self, y: Any) -> Array:
+        """Return y as the likelihood takes it."""
+        return self._state.likelihood.read(y)
+
+    def _column_moments(self) -> tuple[Array, Array]:
+        moments, centred = self._state.columns.moments, self.posterior_.has_intercept
+        return moments.mean, moments.rms(centred) ** 2
+
+    def _log_exposure(
+        self, exposure: ArrayLike | None, n_rows: Callable[[], int]
+    ) -> Array | None:
+        """Check the argument. Counting rows may cost Dask a pass, so it is put off."""
+        if exposure is None:
+            if self._had_exposure:
+                warn(
+                    "This model was fitted with an exposure and is now given none, so "
+                    "each row counts as one unit of it. Pass exposure (1 for rates), "
+                    "or set exposure_column, which travels inside X through "
+                    "scikit-learn's tools."
+                )
+            return None
+        if not self._likelihood().has_log_link:
+            raise ValueError(f"{type(self).__name__} has no log link, so no exposure.")
+        if self._terms.offsets:
+            raise ValueError("Give either exposure or exposure_column, not both.")
+        return log_exposure("exposure", exposure, n_rows())
+
+    def _likelihood(self) -> Likelihood:
+        """Return the likelihood that the settings ask for, before it is planned."""
+        return self._state.likelihood
 
     def _map(
         self,
         function: Callable[..., Array],
-        design: Design,
+        X: MatrixLike,
         *columns: Array,
+        exposure: ArrayLike | None = None,
         per_row: int = 1,
     ) -> Array:
-        """Apply ``function(mean, covariance, *columns)`` to the linear predictors."""
-        return self.posterior_._map(function, design.X, *columns, per_row=per_row)
+        """Apply ``function(likelihood, mean, covariance, *columns)`` to X's rows."""
+        check_is_fitted(self)
+        table, fit = read_rows(self, X, reset=False), self._state
+        offset = self._log_exposure(exposure, lambda: table.n_rows)
+        of_rows = partial(function, fit.likelihood)
+        parts = self._terms, self._fitted(), fit.posterior, fit.mixed
+        return RowMap(of_rows, *parts, per_row).of(table, offset, *columns)
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
+
+def _without_groupings(
+    posterior: GaussianPosterior,
+    n: int,
+    rng: np.random.Generator,
+    design: Design | None,
+) -> Bunch:
+    parameters, predictor = posterior.sample(n, rng), None
+    if design is not None:
+        first = int(posterior.has_intercept)
+        flat = parameters.reshape(-1, parameters.shape[-1])
+        predictor = (design.X @ flat[:, first:].T + flat[:, :first].sum(axis=1)).T
+        predictor = predictor.reshape(*parameters.shape[:-1], -1)
+    return Bunch(
+        parameters=parameters, random_effects={}, spreads={}, predictor=predictor
+    )
+
+
+def _log_likelihood(
+    likelihood: Likelihood, y: Array, predictor: Array, offset: Array, rows: Array
+) -> Array:
+    return likelihood.log_density(y[rows], predictor[..., rows] + offset[rows])

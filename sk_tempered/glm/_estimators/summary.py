@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import sparse, stats
 
 from sk_tempered._typing import Array
 from sk_tempered._utils.intervals import tail_levels
@@ -27,16 +27,17 @@ class Effects(NamedTuple):
     """The rows of a table, as linear combinations of a posterior's parameters."""
 
     names: list[str]
-    across_classes: Array | None = None  # (m, K): each is applied to every parameter
-    weights: Array | None = None  # (rows, all the parameters), in place of those
+    rows: Any  # sparse: weights on one output's intercept and coefficients
+    across: Array  # (m, K): each is applied to every one of those rows
+    weights: Array | None = None  # (rows, all the parameters), in place of both
 
     def of(self, posterior: GaussianPosterior) -> tuple[Array, Array]:
         """Return their means and sds."""
         if self.weights is not None:
             posterior = posterior.contrast(self.weights)
-        elif self.across_classes is not None:
-            return posterior._across_outputs(self.across_classes)
-        return posterior.mean, posterior.std
+            return posterior.mean, posterior.std
+        mean, variance = posterior._combined(self.rows, self.across)
+        return mean, np.sqrt(variance)
 
     def contrasted(self, contrasts: Mapping[str, Mapping[str, float]]) -> "Effects":
         """Return named combinations of these rows."""
@@ -57,14 +58,12 @@ class Effects(NamedTuple):
                         f"{self.names[:30]}."
                     )
                 row[self.names.index(name)] = weight
-        if (across := self.across_classes) is not None:
-            by_class = weights.reshape(len(weights), len(across), -1)
-            weights = (across.T @ by_class).reshape(len(weights), -1)
-        return Effects([str(name) for name in contrasts], weights=weights)
+        weights = weights @ sparse.kron(self.across, self.rows, format="csr")
+        return self._replace(names=[str(name) for name in contrasts], weights=weights)
 
 
 def class_effects(
-    names: list[str], classes: Array | None, reference: Any
+    names: list[str], rows: Any, classes: Array | None, reference: Any
 ) -> tuple[Effects, list[str]]:
     """Return the effects that the likelihood identifies, and a note that says so."""
     labels = [] if classes is None else classes.tolist()
@@ -73,7 +72,7 @@ def class_effects(
         raise ValueError(f"reference must be {known}; got {reference!r}.")
     if len(labels) <= 2:
         is_flipped = reference is not None and reference == labels[1]
-        return Effects(names, -np.ones((1, 1)) if is_flipped else None), []
+        return Effects(names, rows, np.full((1, 1), -1.0 if is_flipped else 1.0)), []
     identity = np.eye(len(labels))
     if reference is None:
         across, against = identity - 1.0 / len(labels), "the mean over the classes"
@@ -81,8 +80,8 @@ def class_effects(
         position = labels.index(reference)
         across = np.delete(identity - identity[position], position, axis=0)
         against = f"class {labels.pop(position)}"
-    rows = [f"{label}: {name}" for label in labels for name in names]
-    return Effects(rows, across), [f"Effects are differences from {against}."]
+    names = [f"{label}: {name}" for label in labels for name in names]
+    return Effects(names, rows, across), [f"Effects are differences from {against}."]
 
 
 @dataclass(frozen=True)
@@ -112,7 +111,6 @@ class Table:
         columns["sign_probability"] = law.cdf(np.abs(mean) / std)
         columns["prior_share"] = prior_share
         notes = [*self._notes(fit, effects, std), *notes]
-        notes += _notes_on_counting(fit)
         if fit.prior.scales is None:
             notes += _notes_on_a_fixed_prior(fit, effects.names, prior_share)
         return Summary(
@@ -128,11 +126,6 @@ class Table:
         if self.robust:
             among = f"for {clusters}" if fit.n_clusters else "for independent rows"
             notes.append(f"Errors are sandwich estimates {among}.")
-            if fit.is_concentrated:
-                notes.append(
-                    "One cluster determines some effect, as of a treatment given in "
-                    "one place. Its error is then its own size, and tells nothing."
-                )
             return notes
         if not FAMILIES[fit.family].is_dense:
             notes.append(
@@ -169,36 +162,6 @@ def _notes_on_a_fixed_prior(fit: Fit, names: list[str], shares: Array) -> list[s
         notes.append(
             f"With {rows_each:.2g} rows for each parameter, effects come out too far "
             'from zero. Keep "weak" for a few, as in prior_scale={"treated": "weak"}.'
-        )
-    return notes
-
-
-def _notes_on_counting(fit: Fit) -> list[str]:
-    """Say where the intervals count more or fewer observations than there may be."""
-    notes, total = [], fit.columns.moments.weight
-    if fit.n_rows and not fit.n_clusters:
-        worth = total**2 / (fit.squared_weight or 1e-300)  # Kish's effective size
-        if max(total / worth, worth / total) > _NOTABLE_WEIGHT:
-            notes.append(
-                f"The weights make {fit.n_rows:,} rows count as {total:,.0f} "
-                "independent ones, which is right for counts. Precisions need a mean "
-                f"of 1. So do survey weights, which leave {worth:,.0f} rows' worth and "
-                "also need the sampling units' ids as clusters, with robust=True."
-            )
-    if fit.n_copies and not fit.n_clusters:
-        notes.append(
-            f"{fit.n_copies:,} of the {fit.n_rows:,} rows repeat another, as after a "
-            "join or a bootstrap. If they are copies, these intervals are too narrow."
-        )
-    elif fit.echo:
-        lag, correlation = fit.echo
-        pairs = "neighbouring rows" if lag == 1 else f"rows {lag:,} apart"
-        pairs += " in different clusters" * bool(fit.n_clusters)
-        notes.append(
-            f"The residuals of {pairs} correlate at {correlation:.2f}. If they share a "
-            "subject or a stretch of time, these intervals are too narrow: give those "
-            "to fit as clusters, and use robust=True. Rows that are merely sorted by y "
-            "do no harm."
         )
     return notes
 

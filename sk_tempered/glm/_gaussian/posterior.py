@@ -1,6 +1,6 @@
 """The Gaussian posterior that variational fits return."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,14 +12,16 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
 from sk_tempered._storage import Stored
+from sk_tempered._table import Table
+from sk_tempered._terms.numeric import is_finite
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
 from sk_tempered._utils.intervals import normal_interval
 from sk_tempered._utils.validation import check_count, make_generator
 from sk_tempered.glm._data.coordinates import Coordinates
 from sk_tempered.glm._data.per_row import diagonals, written_out
-from sk_tempered.glm._data.reading import read_matrix
+from sk_tempered.glm._data.reading import read_rows
 from sk_tempered.glm._gaussian.covariance import Covariance, DenseCovariance
-from sk_tempered.glm._gaussian.predictors import map_predictors
+from sk_tempered.glm._gaussian.predictors import predictor_batches
 from sk_tempered.posterior import Posterior
 
 
@@ -170,45 +172,67 @@ class GaussianPosterior(Stored, Posterior):
         mean, std : ndarray of shape (n_samples,) or (n_samples, n_classes)
             Lazy if X is.
         """
-        X = read_matrix(BaseEstimator(), X, reset=True)
-        if X.shape[1] != (expected := len(self._coordinates.unit)):
-            raise ValueError(f"X has {X.shape[1]} columns, but {expected} are needed.")
-        moments = self._map(means_and_stds, X)
+        table, width = (
+            read_rows(BaseEstimator(), X, reset=True),
+            len(self._coordinates.unit),
+        )
+        if table.header.width != width:
+            raise ValueError(
+                f"X has {table.header.width} columns, but {width} are needed."
+            )
+        if isinstance(table, Table):
+            moments = self._means_and_stds(table)
+        else:
+            moments = table.map(
+                self._means_and_stds, np.empty((1, 2, len(self._location)))
+            )
         moments = moments[..., 0] if len(self._location) == 1 else moments
         return moments[:, 0], moments[:, 1]
 
     def __repr__(self) -> str:
         return f"GaussianPosterior(shape={self._squeeze(self._location).shape})"
 
-    def _map(
-        self, function: Callable[..., Array], X: Any, *columns: Array, per_row: int = 1
-    ) -> Array:
-        """Apply :func:`map_predictors` to this distribution."""
-        parts = self._location, self._spread, self._coordinates
-        return map_predictors(function, *parts, X, *columns, per_row=per_row)
+    def _predictors(
+        self, X: Any, per_row: int = 1
+    ) -> Iterator[tuple[slice, Array, Array]]:
+        """Apply :func:`predictor_batches` to this distribution."""
+        return predictor_batches(
+            self._location, self._spread, self._coordinates, X, per_row
+        )
 
-    def _across_outputs(self, weights: Array) -> tuple[Array, Array]:
-        """Return the means and sds of ``weights @ mean``, flattened."""
+    def _means_and_stds(self, table: Table) -> Array:
+        if not is_finite(X := table.numbers()):
+            check_array(X, accept_sparse=True, input_name="X")
+        batches = self._predictors(X)
+        return np.concatenate([means_and_stds(*moments) for _, *moments in batches])
+
+    def _combined(self, rows: Any, across: Array) -> tuple[Array, Array]:
+        """Return the means and variances of ``across @ mean @ rows.T``, flattened.
+
+        ``rows`` is sparse, so that a model of very many columns can have a table.
+        """
         coordinates = self._coordinates
-        shape = len(coordinates.unit), coordinates.width
-        picks = [sparse.diags_array(1.0 / coordinates.unit, shape=shape)]
-        if coordinates.has_intercept:
-            picks.insert(
-                0, sparse.csr_array(coordinates.from_user(np.eye(1, shape[1])))
+        first, shape = (
+            int(self.has_intercept),
+            (len(coordinates.unit), coordinates.width),
+        )
+        picks = rows[:, first:] @ sparse.diags_array(
+            1.0 / coordinates.unit, shape=shape
+        )
+        if first:
+            origin = sparse.csr_array(coordinates.from_user(np.eye(1, shape[1])))
+            picks = picks + rows[:, :1] @ origin
+        picks = sparse.csr_array(picks).sorted_indices()
+        plain, per_row = Coordinates.plain(shape[1]), len(self._location) ** 2
+        batches = predictor_batches(self._location, self._spread, plain, picks, per_row)
+        variances = [
+            np.einsum(
+                "mjn,mj->mn", np.tensordot(across, written_out(blocks), 1), across
             )
-        variances = map_predictors(
-            lambda _, blocks: np.einsum(
-                "mjn,mj->nm", np.tensordot(weights, written_out(blocks), 1), weights
-            ),
-            self._location,
-            self._spread,
-            Coordinates.plain(coordinates.width),
-            sparse.vstack(picks, format="csr"),
-            per_row=len(self._location) ** 2,
-        )
-        return (weights @ np.atleast_2d(self.mean)).ravel(), np.sqrt(
-            variances.T.ravel()
-        )
+            for _, _, blocks in batches
+        ]
+        means = across @ (rows @ np.atleast_2d(self.mean).T).T
+        return means.ravel(), np.maximum(np.hstack(variances), 0.0).ravel()
 
     def _squeeze(self, values: Array) -> Array:
         return values[..., 0, :] if len(self._location) == 1 else values

@@ -27,7 +27,6 @@ from sk_tempered.glm._inference.jackknife import (
 )
 from sk_tempered.glm._inference.loo import HIGH_LEVERAGE
 from sk_tempered.glm._inference.scores import UnderQ
-from sk_tempered.glm._inference.serial import Echo, find_echo
 
 #: Up to this many parameters, the narrower families can afford whole matrices.
 MAX_DENSE_SIZE = 256
@@ -42,9 +41,7 @@ class Sandwich(NamedTuple):
 
     covariance: Array | None  # the robust one, as (KD, KD), if it can be afforded
     alpha: float  # the power at which q's average variance is the sampling variance
-    dispersion: float  # Pearson's statistic over its degrees of freedom
     is_concentrated: bool  # whether single clusters all but determine some effects
-    echo: Echo | None
 
 
 def sandwich(fit: Evaluation, rows: Rows) -> Sandwich:
@@ -80,9 +77,7 @@ def sandwich(fit: Evaluation, rows: Rows) -> Sandwich:
     return Sandwich(
         family.sandwich(bread, meat) if family.is_dense else None,
         float(alpha * expected / max(seen, alpha * expected, 1e-300)) or 1.0,
-        totals.pearson / totals.freedom,
         is_concentrated,
-        find_echo(np.concatenate(totals.residuals), rows.targets),
     )
 
 
@@ -105,9 +100,6 @@ class _Totals:
 
     meat: Array
     unseen: Any  # the curvature of rows with too few events near them, or 0
-    pearson: float
-    freedom: float
-    residuals: list[Array]  # of each block; for a softmax, along one direction
 
     def __add__(self, other: "_Totals") -> "_Totals":
         return _Totals(*map(operator.add, vars(self).values(), vars(other).values()))
@@ -135,15 +127,12 @@ def _row_totals(
     )
     squares = family.outer(gradient) / rest + (1.0 - rest) ** 4 * curvature
     meat = family.curvature(block, under_q.alpha * targets.weight * own * squares)
-    pearson = gradient[0] ** 2 / np.maximum(curvature[0, 0], 1e-200)
     is_linked = family.is_dense and not under_q.likelihood.is_quadratic
     vague = _vague_part(curvature, covariance) if is_linked else np.zeros(1)
     unseen: Any = 0.0
     if vague.any():
         unseen = family.curvature(block, under_q.alpha * targets.weight * vague)
-    residuals = np.arange(1.0, len(gradient) + 1) @ gradient
-    freedom = targets.weight @ rest
-    return _Totals(meat, unseen, targets.weight @ pearson, freedom, [residuals])
+    return _Totals(meat, unseen)
 
 
 def _vague_part(curvature: Array, covariance: Array) -> Array:

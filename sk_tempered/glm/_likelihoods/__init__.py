@@ -1,1 +1,1 @@
-"""Laws of a target, given its linear predictors."""
+"""Distributions of a target, given its linear predictors."""

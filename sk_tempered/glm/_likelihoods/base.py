@@ -1,10 +1,11 @@
-"""What a likelihood gives the bound: per-row expectations under normal predictors."""
+"""What a likelihood owns: all that depends on y, from reading it to predicting it."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from sk_tempered._table.inputs import read_numbers
 from sk_tempered._typing import Array
 from sk_tempered.glm._data.columns import Moments
 from sk_tempered.glm._data.rows import Targets
@@ -30,17 +31,41 @@ class ParameterTerms(NamedTuple):
 
 
 class Likelihood(Parametrised, ABC):
-    """The law of a target, given K linear predictors."""
+    """The distribution of a target, given K linear predictors."""
 
     n_outputs = 1
     #: Whether log p is quadratic in the predictors, so that one pass sums it for all q.
     is_quadratic: ClassVar[bool] = False
-    #: Whether p is a probability law, and not a loss.
+    #: Whether p is a probability distribution, and not a loss.
     has_density: ClassVar[bool] = True
     #: Whether log p flattens out where classes separate.
     saturates: ClassVar[bool] = False
     #: How far one sd of one column may move the predictor, in its units.
     largest_effect: ClassVar[float] = 30.0
+    #: Whether the predictor is the logarithm of the mean, so that exposures apply.
+    has_log_link: ClassVar[bool] = False
+    #: How a summary names the hyperparameters' exponentials.
+    parameter_names: ClassVar[tuple[str, ...]] = ()
+    #: About how many temporaries :meth:`probability_quantiles` needs for each row.
+    points_per_row: ClassVar[int] = 1
+
+    def read(self, y: Any) -> Array:
+        """Return a regressor's target as floats, or refuse it with the cause."""
+        return read_numbers(y)
+
+    @abstractmethod
+    def log_density(self, y: Array, predictor: Array) -> Array:
+        """Return log p. Rows lie along the last axis, and any classes before them."""
+
+    def log_probabilities(self, mean: Array, covariance: Array) -> Array:
+        """Return the classes' predictive log-probabilities, as (n, classes)."""
+        raise TypeError(f"{type(self).__name__} has no class probabilities.")
+
+    def probability_quantiles(
+        self, levels: Array, mean: Array, covariance: Array
+    ) -> Array:
+        """Return posterior quantiles of those probabilities, along the last axis."""
+        raise TypeError(f"{type(self).__name__} has no class probabilities.")
 
     @abstractmethod
     def expectations(self, y: Array, mean: Array, covariance: Array) -> Expectations:
@@ -97,19 +122,3 @@ class Likelihood(Parametrised, ABC):
         step = self.parameters - origin
         score = terms.score - terms.information * step
         return value + 0.5 * step @ (terms.score + score), terms._replace(score=score)
-
-
-class ScalarLikelihood(Likelihood):
-    """A likelihood with one linear predictor."""
-
-    def expectations(self, y: Array, mean: Array, covariance: Array) -> Expectations:
-        value, gradient, curvature = self.expect(y, mean[0], covariance[0, 0])
-        return Expectations(value, gradient[None], curvature[None, None])
-
-    @abstractmethod
-    def expect(self, y: Array, mean: Array, variance: Array) -> Expectations:
-        """Return the expectations, with every array of shape (n,)."""
-
-    def log_predictive(self, y: Array, mean: Array, variance: Array) -> Array:
-        """Return ``log E[p(y | predictor)]``."""
-        raise TypeError(f"{type(self).__name__} has no predictive density.")

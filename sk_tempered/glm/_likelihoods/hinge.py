@@ -8,7 +8,8 @@ from scipy.special import ndtr
 
 from sk_tempered._storage import record
 from sk_tempered._typing import Array
-from sk_tempered.glm._likelihoods.base import Expectations, ScalarLikelihood
+from sk_tempered.glm._likelihoods.base import Expectations
+from sk_tempered.glm._likelihoods.scalar import ScalarLikelihood
 
 
 @record("glm.hinge")
@@ -26,6 +27,9 @@ class Hinge(ScalarLikelihood):
         loss = shortfall * inside + std * density
         return Expectations(-loss, sign * inside, density / std)
 
-    def gradient(self, y: Array, predictor: Array) -> Array:
+    def log_density(self, y: Array, predictor: Array) -> Array:
+        return np.minimum((2.0 * y - 1.0) * predictor - 1.0, 0.0)
+
+    def derivatives(self, y: Array, predictor: Array) -> tuple[Array, Array]:
         sign = 2.0 * y - 1.0
-        return sign * (sign * predictor < 1.0)
+        return sign * (sign * predictor < 1.0), np.zeros(predictor.shape)

@@ -2,16 +2,19 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy.special import expit, log_ndtr, logsumexp
+from scipy import stats
+from scipy.special import expit, log_expit, log_ndtr, logsumexp, ndtri
 
 from sk_tempered._kernels.jit import frozen
 from sk_tempered._kernels.logistic import SLOPES, WEIGHTS, logistic_expectations
 from sk_tempered._storage import record
 from sk_tempered._typing import Array
 from sk_tempered.glm._data.rows import Targets
-from sk_tempered.glm._likelihoods.base import Expectations, ScalarLikelihood
+from sk_tempered.glm._likelihoods.base import Expectations
+from sk_tempered.glm._likelihoods.scalar import ScalarLikelihood
 
 
 @record("glm.logistic")
@@ -26,6 +29,17 @@ class Logistic(ScalarLikelihood):
         loss, error, curvature = logistic_moments(against * mean, variance)
         return Expectations(-loss, -against * error, curvature)
 
+    def log_density(self, y: Array, predictor: Array) -> Array:
+        return log_expit((2.0 * y - 1.0) * predictor)
+
+    def derivatives(self, y: Array, predictor: Array) -> tuple[Array, Array]:
+        sign = 2.0 * y - 1.0
+        error = expit(-sign * predictor)
+        return sign * error, error * expit(sign * predictor)
+
+    def distribution(self, predictor: Array) -> Any:
+        return stats.bernoulli(expit(predictor))
+
     def gradient(self, y: Array, predictor: Array) -> Array:
         return y - expit(predictor)
 
@@ -38,8 +52,13 @@ class Logistic(ScalarLikelihood):
         return np.where((mean > 0) == (y == 1), np.log1p(-np.exp(rarer)), rarer)
 
     def log_probabilities(self, mean: Array, covariance: Array) -> Array:
-        """Return both classes' predictive log-probabilities, as (n, 2)."""
         return self.log_predictive(np.array([[0], [1]]), mean[0], covariance[0, 0]).T
+
+    def probability_quantiles(
+        self, levels: Array, mean: Array, covariance: Array
+    ) -> Array:
+        """Return those of the second class alone."""
+        return expit(mean.T + np.sqrt(covariance[0].T) * ndtri(levels))
 
 
 def logistic_moments(mean: Array, variance: Array) -> Array:

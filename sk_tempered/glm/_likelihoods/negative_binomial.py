@@ -1,9 +1,11 @@
-"""Counts that vary more than a Poisson law allows, with a learned shape."""
+"""Counts that vary more than a Poisson distribution allows, with a learned shape."""
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from scipy import stats
 from scipy.special import betainc, betaincinv, betaln, digamma, expit
 
 from sk_tempered._storage import record
@@ -29,6 +31,8 @@ class NegativeBinomial(CountLikelihood):
 
     parameters: Array = field(default_factory=lambda: np.zeros(1))
     bounds: Array = field(default_factory=lambda: np.log([[1e-4], [1e9]]))
+
+    parameter_names = ("shape",)
 
     @property
     def shape(self) -> float:
@@ -68,6 +72,9 @@ class NegativeBinomial(CountLikelihood):
         t, r = predictor - self.parameters[0], self.shape
         success, failure = expit(t), expit(-t)
         return y * failure - r * success, (y + r) * success * failure
+
+    def distribution(self, predictor: Array) -> Any:
+        return stats.nbinom(self.shape, expit(self.parameters[0] - predictor))
 
     def conditional_cdf(self, count: Array, predictor: Array) -> Array:
         return betainc(self.shape, count + 1.0, expit(self.parameters[0] - predictor))

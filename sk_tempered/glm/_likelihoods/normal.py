@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from scipy import stats
+from scipy.special import ndtri
 
 from sk_tempered._storage import record
 from sk_tempered._typing import Array
@@ -14,8 +16,8 @@ from sk_tempered.glm._hyperparameters import Hyperprior, half_cauchy
 from sk_tempered.glm._likelihoods.base import (
     Expectations,
     ParameterTerms,
-    ScalarLikelihood,
 )
+from sk_tempered.glm._likelihoods.scalar import ScalarLikelihood
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2.0 * math.pi)
 #: The noise sd stays within this factor of y's. Any lower, and an exact fit would
@@ -37,6 +39,7 @@ class Normal(ScalarLikelihood):
 
     is_quadratic = True
     largest_effect = 1e3
+    parameter_names = ("sd(noise)",)
 
     @property
     def noise_variance(self) -> float:
@@ -50,6 +53,22 @@ class Normal(ScalarLikelihood):
     @property
     def curvature_exponents(self) -> Array:
         return np.array([-2.0])
+
+    def log_density(self, y: Array, predictor: Array) -> Array:
+        return -0.5 * (y - predictor) ** 2 / self.noise_variance - self._log_normaliser
+
+    def derivatives(self, y: Array, predictor: Array) -> tuple[Array, Array]:
+        first = (y - predictor) / self.noise_variance
+        return first, np.full(first.shape, 1.0 / self.noise_variance)
+
+    def distribution(self, predictor: Array) -> Any:
+        return stats.norm(predictor, math.sqrt(self.noise_variance))
+
+    def predictive_moments(self, mean: Array, variance: Array) -> Array:
+        return np.column_stack([mean, np.sqrt(variance + self.noise_variance)])
+
+    def quantile(self, probability: float, mean: Array, variance: Array) -> Array:
+        return mean + np.sqrt(variance + self.noise_variance) * ndtri(probability)
 
     def expect(self, y: Array, mean: Array, variance: Array) -> Expectations:
         error, precision = y - mean, 1.0 / self.noise_variance

@@ -1,8 +1,10 @@
 """Counts with a variance equal to their mean."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy import stats
 from scipy.special import gammaincinv, gammaln, pdtr
 
 from sk_tempered._storage import record
@@ -44,6 +46,9 @@ class Poisson(CountLikelihood):
     def derivatives(self, y: Array, predictor: Array) -> tuple[Array, Array]:
         rate = np.exp(predictor)
         return y - rate, rate
+
+    def distribution(self, predictor: Array) -> Any:
+        return stats.poisson(np.exp(predictor))
 
     def conditional_cdf(self, count: Array, predictor: Array) -> Array:
         return pdtr(count, np.exp(predictor))

@@ -19,7 +19,7 @@ from sk_tempered.glm._likelihoods.base import Expectations, Likelihood
 
 _FEW_CLASSES = 10  # up to here, every class can afford many points of its own
 _PREDICT_POINTS = 512
-INTERVAL_POINTS = 2048
+_INTERVAL_POINTS = 2048
 
 
 #: The pairs (j, k) of classes with j > k.
@@ -81,6 +81,10 @@ class Softmax(Likelihood):
     n_outputs: int = 3
 
     saturates = True
+    points_per_row = _INTERVAL_POINTS
+
+    def log_density(self, y: Array, predictor: Array) -> Array:
+        return log_softmax(predictor, axis=-2)[..., y, np.arange(len(y))]
 
     def expectations(self, y: Array, mean: Array, covariance: Array) -> Expectations:
         if is_diagonal(covariance):
@@ -95,7 +99,6 @@ class Softmax(Likelihood):
         return (np.arange(self.n_outputs)[:, None] == y) - softmax(predictor, axis=0)
 
     def log_probabilities(self, mean: Array, covariance: Array) -> Array:
-        """Return the predictive log-probabilities, as (n, K)."""
         if self.n_outputs > _FEW_CLASSES:
             return many_classes.log_expected_softmax(
                 mean.T, covariance.T, *_point_sets(self.n_outputs)
@@ -106,10 +109,11 @@ class Softmax(Likelihood):
         log_expected_softmax(logits, factor, points, out)
         return np.take_along_axis(log_softmax(out, axis=1), rank, axis=1)
 
-    def quantiles(self, mean: Array, covariance: Array, levels: Array) -> Array:
-        """Return posterior quantiles of the probabilities, as (n, K, len(levels))."""
+    def probability_quantiles(
+        self, levels: Array, mean: Array, covariance: Array
+    ) -> Array:
         logits, factor, rank = _ranked(mean, written_out(covariance))
-        points = _normal_points(self.n_outputs - 1, INTERVAL_POINTS)
+        points = _normal_points(self.n_outputs - 1, _INTERVAL_POINTS)
         draws = softmax(logits[:, :, None] + factor @ points, axis=1)
         ends = np.moveaxis(np.quantile(draws, levels, axis=2), 0, -1)
         return np.take_along_axis(ends, rank[:, :, None], axis=1)

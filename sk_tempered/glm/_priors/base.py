@@ -13,7 +13,7 @@ from sk_tempered.glm._hyperparameters import Hyperprior, Parametrised
 
 
 class Scales(Parametrised, ABC):
-    """Learned sds of independent normal priors, one for each of some columns.
+    """Learned sds of independent normal priors, one for each group of columns.
 
     The first hyperparameter is the logarithm of a factor that they all share.
     """
@@ -30,14 +30,16 @@ class Scales(Parametrised, ABC):
 @record("glm.prior")
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """Independent normal laws for the columns of Z, the same for every output.
+    """Independent normal priors for the columns of Z, the same for every output.
 
-    A column's sd is its ``fixed_std`` or, where that is NaN, the next of ``scales``.
+    A column's sd is its ``fixed_std`` or, where that is NaN, one of ``scales``: that of
+    its entry in ``groups``, or without those the next.
     """
 
     mean: Array
     fixed_std: Array
     scales: Scales | None = None
+    groups: Array | None = None  # counting from 0, for each column that is learned
 
     @property
     def parameters(self) -> Array:
@@ -66,14 +68,31 @@ class Prior:
         return self.at(self.parameters + log_factor * first)
 
     def take(self, columns: Array) -> Self:
-        """Return the prior of some columns. Their learned sds must be alike."""
-        return replace(self, mean=self.mean[columns], fixed_std=self.fixed_std[columns])
+        """Return the prior of some columns. Each one left out must be tied to one."""
+        groups = np.cumsum(self.is_learned) - 1
+        if self.groups is not None:
+            groups = self.groups[groups]
+        return replace(
+            self,
+            mean=self.mean[columns],
+            fixed_std=self.fixed_std[columns],
+            groups=groups[columns][self.is_learned[columns]],
+        )
+
+    def largest_tie(self, n_columns: int) -> Array:
+        """Mark the most of the first columns that have one sd, whatever is learned."""
+        anywhere = np.sin(np.arange(1.0, 1.0 + len(self.parameters)) ** 2)
+        std = self.at(self.parameters + anywhere).std()
+        values, counts = np.unique(std[:n_columns], return_counts=True)
+        return (std == values[counts.argmax()]) & (np.arange(len(std)) < n_columns)
 
     def std(self) -> Array:
         """Return each column's sd."""
         out = self.fixed_std.copy()
         if self.scales is not None:
-            out[self.is_learned] = np.exp(self.scales.log_std())
+            learned = np.exp(self.scales.log_std())
+            is_grouped = self.groups is not None and np.ndim(learned)
+            out[self.is_learned] = learned[self.groups] if is_grouped else learned
         return out
 
     def precision(self) -> Array:
@@ -88,7 +107,11 @@ class Prior:
         """Turn (K, D) derivatives by each log-sd into ones by the hyperparameters."""
         if self.scales is None:
             return np.empty(0)
-        return self.scales.pull_back(by_log_std.sum(axis=0)[self.is_learned])
+        by_group = by_log_std.sum(axis=0)[self.is_learned]
+        if self.groups is not None:
+            n_groups = np.size(self.scales.log_std())
+            by_group = np.bincount(self.groups, by_group, n_groups)
+        return self.scales.pull_back(by_group)
 
     def updated(self, second_moments: Array) -> Self:
         """Take the EM step, given each coefficient's ``E[(b - mean)^2]``."""

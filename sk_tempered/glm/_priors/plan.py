@@ -46,19 +46,31 @@ def plan_prior(
     if choice.is_robust:
         std = np.where(choice.is_weak, WEAK_STD * unit, choice.std * coordinates.unit)
     else:
-        std = np.full(len(learned), choice.std.max())
+        std = np.full(len(learned), choice.std.max(initial=0.0))
     sizes = (columns.moments.rms(coordinates.has_intercept) / coordinates.unit)[learned]
     sizes = sizes[sizes > 0] if sizes.any() else np.ones(1)
-    scales: Scales | None = None
-    if learned.any() and choice.is_robust:
-        is_wide = len(learned) > columns.n_distinct
-        scales = _robust_scales(sizes, likelihood, None if is_wide else learned.sum())
-    elif learned.any():
-        scales = _plain_scale(sizes, likelihood, alpha * columns.moments.weight)
+    scales, groups = choice.scales, None
+    if learned.any():
+        groups = np.unique(choice.groups[learned], return_inverse=True)[1]
+        if scales is None and choice.is_robust:
+            groups = _tellable(groups, columns.n_distinct - np.count_nonzero(~learned))
+            scales = _robust_scales(sizes, likelihood, groups)
+        elif scales is None:
+            scales = _plain_scale(sizes, likelihood, alpha * columns.moments.weight)
+        if np.array_equal(groups, np.arange(len(groups))):
+            groups = None
     if not coordinates.has_intercept:
-        return Prior(np.zeros(len(std)), std, scales)
+        return Prior(np.zeros(len(std)), std, scales, groups)
     mean = np.append(np.zeros(len(std)), intercept[0])
-    return Prior(mean, np.append(std, intercept[1]), scales)
+    return Prior(mean, np.append(std, intercept[1]), scales, groups)
+
+
+def _tellable(groups: Array, n_rows: int) -> Array:
+    """Join the single columns' groups, if the rows can't tell each one's sd."""
+    sizes = np.bincount(groups)
+    if len(sizes) <= n_rows:
+        return groups
+    return np.unique(np.where(sizes[groups] > 1, groups, -1), return_inverse=True)[1]
 
 
 def plan_intercept(
@@ -74,13 +86,8 @@ def plan_intercept(
     return 0.0, max(_INTERCEPT_STD, math.sqrt(target.mean**2 + target.variance))
 
 
-def _robust_scales(
-    sizes: Array, likelihood: Likelihood, n_separate: int | None
-) -> Scales:
-    """Plan scales under the hyperprior, whose bounds only guard against overflow.
-
-    More columns than rows can't tell a scale for each, and have no ``n_separate``.
-    """
+def _robust_scales(sizes: Array, likelihood: Likelihood, groups: Array) -> Scales:
+    """Plan scales under the hyperprior, whose bounds only guard against overflow."""
     # At this scale all the columns together move the predictor by one unit.
     reference = likelihood.predictor_unit / math.sqrt(sizes @ sizes)
     low, start, high = np.log(reference * np.array([1e-15, 2.0, 1e7]))
@@ -88,7 +95,7 @@ def _robust_scales(
     # the others' noise. Heavier tails and a firmer hyperprior make up for that.
     power, nu = (2.0, 3.0) if likelihood.n_outputs == 1 else (4.0, 1.5)
     hyperprior = _TYPICAL_PREDICTOR_STD * reference, power
-    if n_separate is None:
+    if (n_separate := groups.max() + 1) == 1 < len(groups):
         bounds = np.array([[low], [high]])
         return SharedScale(*hyperprior, parameters=np.array([start]), bounds=bounds)
     bounds = np.column_stack([[low, high], *[[-10.0, 40.0]] * n_separate])

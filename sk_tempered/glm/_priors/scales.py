@@ -1,4 +1,4 @@
-"""The two ways of learning the prior's sds: one for all columns, or one for each.
+"""The two ways of learning the prior's sds: one for all columns, or one for each term.
 
 The hyperprior on the common scale is flat in its square near zero, as Stein's prior is.
 So one or two coefficients are hardly shrunk, and the scale of many never collapses.
@@ -39,11 +39,12 @@ class SharedScale(Scales):
 class StudentScales(Scales):
     """``b_j ~ tau t_nu``, with a hyperprior on tau: automatic relevance determination.
 
-    Student's t is a normal law whose precision is Gamma(nu / 2, nu tau^2 / 2). Each
-    column's precision has a Gamma factor in q, with mean ``1 / v_j``. The
+    Student's t is a normal whose precision is Gamma(nu / 2, nu tau^2 / 2). Each
+    group's precision has a Gamma factor in q, with mean ``1 / v_j``. The
     hyperparameters are ``log tau`` and ``delta_j = log(v_j / tau^2) / 2``. Up to a
     constant the factor adds ``-nu (delta_j + exp(-2 delta_j) / 2)`` to the bound of a
-    normal prior with variance ``v_j``, so that with K outputs the optimum has
+    normal prior with variance ``v_j``. So for K coefficients in the group, over its
+    columns and outputs, the optimum has
 
         v_j = (sum_k E[b_kj^2] + nu tau^2) / (K + nu).
     """

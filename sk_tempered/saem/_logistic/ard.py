@@ -48,7 +48,7 @@ class ARDLogisticSAEM(SampledLogisticRegression):
         ``1 / (precision + 0.01)``, and None the identity.
     intercept_scale : float, default=10.0
         Prior standard deviation of the linear predictor at the column centres, which
-        are weighted means with far cells capped. So shifting a column changes nothing.
+        are weighted means with outliers capped. So shifting a column changes nothing.
     fit_intercept : bool, default=True
         Whether the model has an intercept.
     class_weight : dict, "balanced" or None, default=None
@@ -83,17 +83,19 @@ class ARDLogisticSAEM(SampledLogisticRegression):
 
     Attributes
     ----------
-    coef_, coef_std_ : ndarray of shape (1, n_features)
+    coef_, coef_std_ : ndarray of shape (1, n_coef)
         Posterior means and standard deviations.
+    coef_names_ : ndarray of shape (n_coef,)
+        Their names: one for each numeric column, and for each level of a category.
     intercept_ : ndarray of shape (1,)
         Posterior mean of the intercept.
     posterior_ : SampledPosterior
         The draws, with their effective sample size and split R-hat.
-    precision_ : ndarray of shape (n_features,)
+    precision_ : ndarray of shape (n_coef,)
         Prior precisions of the coefficients, in the columns' own units.
     feature_importances_ : ndarray of shape (n_features,)
-        Each feature's share in the prior variance of the linear predictor, with far
-        cells capped. A constant column has 0, as does one of rounding noise.
+        Each feature's share in the prior variance of the linear predictor, with
+        outliers capped. A constant column has 0, as does one of rounding noise.
     log_marginal_likelihood_, log_marginal_likelihood_std_ : float
         Log of the tempered likelihood's integral over the fitted prior, by bridge
         sampling, and the standard error of that estimate.
@@ -185,7 +187,8 @@ class ARDLogisticSAEM(SampledLogisticRegression):
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            Training rows. Sparse input stays sparse, and float32 stays float32.
+            Training rows. A frame may hold text, categories, dates and missing cells.
+            Sparse input stays sparse, and float32 stays float32.
         y : array-like of shape (n_samples,)
             Labels of two classes.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -209,7 +212,11 @@ class ARDLogisticSAEM(SampledLogisticRegression):
             preconditioner="diagonal" if is_diagonal else "curvature",
         )
         model = RelevanceModel(
-            design, self.intercept_scale, self.prior_df, self.preconditioner
+            design,
+            self.intercept_scale,
+            self.prior_df,
+            self.preconditioner,
+            self._terms.layout.scale,
         )
         result = run_saem(
             model,
@@ -230,7 +237,9 @@ class ARDLogisticSAEM(SampledLogisticRegression):
 
         self._store(design, sample)
         self.precision_ = result.parameters["precision"]
-        self.feature_importances_ = model.importances(result.parameters)
+        self.feature_importances_ = self._terms.by_column(
+            model.importances(result.parameters)
+        )
         self.log_marginal_likelihood_, self.log_marginal_likelihood_std_ = evidence
         self.trace_ = result.trace
         self.converged_ = result.converged

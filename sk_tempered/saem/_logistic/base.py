@@ -5,19 +5,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from scipy.special import log_expit, ndtri
+from sklearn.utils import Bunch, Tags
+from sklearn.utils.validation import check_is_fitted
 
-from sk_tempered._base import TemperedEstimator
 from sk_tempered._classifier import PredictiveClassifierMixin
 from sk_tempered._kernels.langevin import log_mean_sigmoid
+from sk_tempered._linear import LinearModel
+from sk_tempered._table import read_features
 from sk_tempered._table.inputs import (
     check_no_overflow,
-    check_numeric_columns,
     check_same_length,
-    with_nan,
 )
-from sk_tempered._table.labels import check_binary, encode_classes, read_labels
+from sk_tempered._table.labels import (
+    check_binary,
+    encode_classes,
+    known_indices,
+    read_labels,
+)
+from sk_tempered._terms.model import Design as Rows
+from sk_tempered._terms.plan import Specification, plan_terms
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered._utils.lazy import refuse_dask
 from sk_tempered._utils.threads import spans
@@ -30,20 +37,19 @@ from sk_tempered._utils.validation import (
     check_positive,
 )
 from sk_tempered._utils.warnings import warn
-from sk_tempered.posterior import Summary, parameter_names, summarize
+from sk_tempered.posterior import Summary, summarize
 from sk_tempered.saem._logistic.design import Design
-from sk_tempered.saem._logistic.far_cells import overruled_features
 from sk_tempered.saem._logistic.geometry import PRECONDITIONERS
+from sk_tempered.saem._logistic.leverage import dominated_columns
 from sk_tempered.saem._logistic.sampling import Sample, SamplerSettings
 from sk_tempered.saem._mcmc.kernels import KERNELS
 from sk_tempered.saem._mcmc.posterior import SampledPosterior
 
-_ACCEPTED: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
-
 _MAX_STORED_NUMBERS = 2**23
+_GOLDEN = (5**0.5 - 1) / 2  # whose multiples spread evenly over the unit interval
 
 
-class SampledLogisticRegression(PredictiveClassifierMixin, TemperedEstimator):
+class SampledLogisticRegression(PredictiveClassifierMixin, LinearModel):
     """A binary logistic regression whose posterior is a set of draws."""
 
     alpha: float
@@ -75,16 +81,10 @@ class SampledLogisticRegression(PredictiveClassifierMixin, TemperedEstimator):
         """
         check_is_fitted(self)
         refuse_dask(self, X)
-        check_numeric_columns(X)
-        X = validate_data(self, with_nan(X), reset=False, **_ACCEPTED)
-        draws = self.posterior_._pooled
-        coef = np.ascontiguousarray(draws[:, -X.shape[1] :].T)
-        intercept = draws[:, 0] if self.posterior_.has_intercept else 0.0
-        log_proba = np.empty((2, X.shape[0]))
-        for rows in spans(X.shape[0], 1 + 2**18 // len(draws)):
-            with np.errstate(over="ignore", invalid="ignore"):
-                logits = np.ascontiguousarray(X[rows] @ coef + intercept)
-            check_no_overflow(logits)
+        design, draws = self._design(X), self.posterior_._pooled
+        n_rows, log_proba = design.X.shape[0], np.empty((2, design.X.shape[0]))
+        for rows in spans(n_rows, 1 + 2**18 // len(draws)):
+            logits = self._logits(design, rows)
             for signed, out in zip((-logits, logits), log_proba[:, rows], strict=True):
                 log_mean_sigmoid(signed, signed.max(axis=1), out)
         return log_proba.T
@@ -105,12 +105,43 @@ class SampledLogisticRegression(PredictiveClassifierMixin, TemperedEstimator):
         """
         check_is_fitted(self)
         posterior = self.posterior_
+        names, rows = self._terms.effects(posterior.has_intercept)
+        effects = (rows @ posterior._pooled.T).T.reshape(*posterior.draws.shape[:2], -1)
+        posterior = SampledPosterior(
+            effects, posterior.log_joint, posterior.has_intercept
+        )
         diagnostics = {"ess": posterior.effective_sample_size, "r_hat": posterior.r_hat}
-        return summarize(posterior, parameter_names(self), level, **diagnostics)
+        return summarize(posterior, names, level, **diagnostics)
+
+    def _logits(self, design: Rows, rows: slice | Array) -> Array:
+        """Return the logits of some rows, with a column for each stored draw."""
+        draws, first = self.posterior_._pooled, int(self.posterior_.has_intercept)
+        with np.errstate(over="ignore", invalid="ignore"):
+            logits = design.X[rows] @ draws[:, first:].T + draws[:, :first].sum(axis=1)
+        check_no_overflow(logits)
+        if design.unknown is not None:  # each draw takes another of its quantiles
+            mean, variance = (part[0, rows, None] for part in design.unknown)
+            levels = (0.5 + np.arange(len(draws)) * _GOLDEN) % 1.0
+            logits = logits + mean + np.sqrt(variance) * ndtri(levels)
+        return np.ascontiguousarray(logits)
+
+    def _draw(
+        self, n: int, X: MatrixLike, y: Any, exposure: Any, random_state: Any
+    ) -> Bunch:
+        draws = Bunch(parameters=np.array(self.posterior_._pooled), spreads={})
+        if y is not None:
+            design = self._design(X)
+            signs = 2.0 * known_indices(self.classes_, read_labels(y)) - 1.0
+            draws.log_likelihood = lambda rows: log_expit(
+                signs[rows] * self._logits(design, rows).T
+            )
+        return draws
+
+    def _column_moments(self) -> tuple[Array, Array]:
+        return self._moments
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
         tags.classifier_tags.multi_class = False
         return tags
 
@@ -132,13 +163,17 @@ class SampledLogisticRegression(PredictiveClassifierMixin, TemperedEstimator):
         """Validate the training data, and set ``classes_``."""
         refuse_dask(self, X, y, sample_weight)
         labels = read_labels(y)
-        check_numeric_columns(X)
-        X = validate_data(self, with_nan(X), **_ACCEPTED)
-        check_same_length(X.shape[0], len(labels))
+        table = read_features(self, X, reset=True)
+        check_same_length(table.n_rows, len(labels))
         self.classes_, codes, weights = encode_classes(
             labels, sample_weight, self.class_weight
         )
         check_binary(self.classes_)
+        self._terms = plan_terms(table, weights, Specification())
+        X = self._terms.matrix(table)
+        if not X.shape[1]:
+            raise ValueError("X has no predictors: all its cells are missing.")
+        X = X if X.dtype in (np.float32, np.float64) else X.astype(np.float64)
         stored = X.data.nbytes * 6 if sparse.issparse(X) else X.nbytes * 2
         check_memory(
             "X and the sampler's copy of it",
@@ -170,9 +205,12 @@ class SampledLogisticRegression(PredictiveClassifierMixin, TemperedEstimator):
 
     def _store(self, design: Design, sample: Sample) -> None:
         """Keep the draws, which this moves to the user's coordinates."""
-        overruled = overruled_features(design, sample)
+        dominated = dominated_columns(design, sample)
         design.uncentre(sample.positions)
-        first = design.n_intercepts
+        first, self._moments = (
+            design.n_intercepts,
+            (design.units.centre, design.units.rms**2),
+        )
         self.posterior_ = SampledPosterior(
             sample.positions, sample.log_joint, bool(first)
         )
@@ -180,10 +218,10 @@ class SampledLogisticRegression(PredictiveClassifierMixin, TemperedEstimator):
         self.intercept_ = mean[:1] if first else np.zeros(1)
         self.coef_ = mean[None, first:]
         self.coef_std_ = self.posterior_.std[None, first:]
-        if overruled:
-            names = [parameter_names(self)[first + j] for j in overruled]
+        if dominated:
+            names = [self._terms.names[j] for j in dominated]
             warn(
-                f"A few far cells fix the coefficients of {names}, against what the "
+                f"A few outliers fix the coefficients of {names}, against what the "
                 "other rows say. If they are errors or codes for a missing value, "
                 "replace them; otherwise transform those columns."
             )

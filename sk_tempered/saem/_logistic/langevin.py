@@ -67,8 +67,10 @@ class LangevinLogisticRegression(SampledLogisticRegression):
 
     Attributes
     ----------
-    coef_, coef_std_ : ndarray of shape (1, n_features)
+    coef_, coef_std_ : ndarray of shape (1, n_coef)
         Posterior means and standard deviations.
+    coef_names_ : ndarray of shape (n_coef,)
+        Their names: one for each numeric column, and for each level of a category.
     intercept_ : ndarray of shape (1,)
         Posterior mean of the intercept.
     posterior_ : SampledPosterior
@@ -144,7 +146,8 @@ class LangevinLogisticRegression(SampledLogisticRegression):
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            Training rows. Sparse input stays sparse, and float32 stays float32.
+            Training rows. A frame may hold text, categories, dates and missing cells.
+            Sparse input stays sparse, and float32 stays float32.
         y : array-like of shape (n_samples,)
             Labels of two classes.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -160,7 +163,7 @@ class LangevinLogisticRegression(SampledLogisticRegression):
         check_positive("step_size", self.step_size, also=["auto"])
         rng = make_generator(self.random_state)
         design = self._read(X, y, sample_weight)
-        precision = np.full(self.n_features_in_, precision_of(self.prior_scale))
+        precision = np.full(self._terms.width, precision_of(self.prior_scale))
         settings = self._sampler_settings(
             design,
             usual_draws=1000,

@@ -31,7 +31,8 @@ _MAX_DECADES = 70
 class RelevanceModel(LatentModel):
     """Logistic regression with a prior precision for each coefficient.
 
-    The latent variables are the coefficients, and the statistics their squares.
+    The latent variables are the coefficients, and the statistics their squares. Those
+    of one number in ``groups``, as a category's levels are, share their precision.
     """
 
     def __init__(
@@ -40,6 +41,7 @@ class RelevanceModel(LatentModel):
         intercept_scale: float,
         prior_df: float,
         preconditioner: str | None,
+        groups: Array | None = None,
     ) -> None:
         self.design, self.intercept_scale = design, intercept_scale
         self.prior_df, self.kind = prior_df, preconditioner
@@ -50,6 +52,10 @@ class RelevanceModel(LatentModel):
                 f"X has columns whose spread is below 1e-{_MAX_DECADES} or above "
                 f"1e{_MAX_DECADES}, so that their precisions leave float64. Rescale X."
             )
+        groups = np.arange(len(unit)) if groups is None else groups
+        _, self.groups, self.sizes = np.unique(
+            groups[self.varying], return_inverse=True, return_counts=True
+        )
         self.max_variances = np.full(self.varying.sum(), _MAX_VARIANCE)
         # A constant's coefficient must stay negligible beside the intercept.
         self.squared_units = (
@@ -83,10 +89,10 @@ class RelevanceModel(LatentModel):
         squares = np.maximum(
             (statistics["squares"] * self.squared_units)[self.varying], _MIN_VARIANCE
         )
-        if self.prior_df and len(squares):
-            common = _common_variance(squares, self.prior_df)
-            squares = (squares + self.prior_df * common) / (1 + self.prior_df)
-        return self._from_variances(np.minimum(squares, self.max_variances))
+        totals, df = np.bincount(self.groups, squares), self.prior_df
+        common = _common_variance(totals, self.sizes, df) if df and len(totals) else 0.0
+        variances = ((totals + df * common) / (self.sizes + df))[self.groups]
+        return self._from_variances(np.minimum(variances, self.max_variances))
 
     def precision(self, parameters: Named) -> Array:
         """Return the prior precision of every coordinate, the intercept's included."""
@@ -109,17 +115,22 @@ class RelevanceModel(LatentModel):
         return RelevanceChain(chain, self.precision, self.kind)
 
 
-def _common_variance(squares: Array, df: float) -> float:
-    """Solve for the ``v0`` that is the harmonic mean of ``(s + df v0) / (1 + df)``.
+def _common_variance(totals: Array, sizes: Array, df: float) -> float:
+    """Solve for the ``v0`` that is the harmonic mean of ``(s + df v0) / (n + df)``.
 
-    The equation is ``mean(s / (s + df v0)) = 1 / (1 + df)``. Its left side is convex,
-    and too large at the harmonic mean of ``s``, so Newton's method rises to the root.
+    Here s totals a group's n squares. The equation is ``sum((n + df) s / (s + df v0))
+    = sum(n)``. Its left side is convex, and too large at the start, so Newton's method
+    rises to the root.
     """
-    common = len(squares) / (1 / squares).sum()
+    common = (
+        len(totals) / (sizes / totals).sum()
+        if sizes.max() == 1
+        else (totals / sizes).min()
+    )
     for _ in range(100):
-        inverse = 1 / (squares + df * common)
-        shares = squares * inverse
-        rise = (shares.sum() - len(squares) / (1 + df)) / (df * (shares @ inverse))
+        inverse = 1 / (totals + df * common)
+        shares = (sizes + df) * totals * inverse
+        rise = (shares.sum() - sizes.sum()) / (df * (shares @ inverse))
         common += rise
         if rise < 1e-6 * common:
             break

@@ -1,7 +1,5 @@
 """Fits against dense formulas, quadrature and lme4's published answers."""
 
-from functools import partial
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,7 +11,7 @@ from scipy.special import expit, logsumexp
 
 from sk_tempered.glm._engines.sparse import ordering
 from sk_tempered.glm._engines.sparse.components import Component
-from sk_tempered.glm._estimators import mixed
+from sk_tempered.glm._engines.sparse.engine import SparseEngine
 from tests.glm.mixed.problems import ESTIMATORS, fit, simulate
 
 NODES, NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(40)
@@ -24,7 +22,7 @@ FLAT = {"prior_scale": 1e7, "intercept_scale": 1e7}
 @pytest.fixture
 def at_the_mode(monkeypatch):
     """Switch the variances' hyperprior off, and so the averaging over them."""
-    monkeypatch.setattr(mixed, "fit_mixed", partial(mixed.fit_mixed, hyperprior=False))
+    monkeypatch.setattr(SparseEngine, "hyperprior", False)
 
 
 def sds(model):
@@ -220,7 +218,7 @@ def test_split_groupings_give_the_exact_fit(kind, monkeypatch):
     exact = fit(X, y, kind, ["clinic", "nurse"])
     monkeypatch.setattr(ordering, "MAX_TAIL", 0)
     split = fit(X, y, kind, ["clinic", "nurse"])
-    assert len(split._mixed.factor.values) < len(exact._mixed.factor.values)
+    assert len(split._state.mixed.factor.values) < len(exact._state.mixed.factor.values)
     for column in "mean", "lower", "upper":
         assert_allclose(split.summary()[column], exact.summary()[column], atol=2e-3)
     assert_allclose(split.loo_lpd_.mean(), exact.loo_lpd_.mean(), atol=1e-3)

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from sk_tempered._terms.group import Levels
 from sk_tempered.glm._data.coordinates import Coordinates
 from sk_tempered.glm._engines.sparse import ordering
-from sk_tempered.glm._engines.sparse.design import Design, Term
+from sk_tempered.glm._engines.sparse.design import Design
 
 ROWS = np.arange(600)
 
@@ -39,7 +40,7 @@ def inverted(structure):
     for codes, n_effects in structure:
         _, codes = np.unique(codes, return_inverse=True)
         slopes = rng.normal(size=(len(codes), n_effects - 1))
-        terms.append(Term(codes, np.c_[np.ones(len(codes)), slopes], codes.max() + 1))
+        terms.append(Levels(codes, np.c_[np.ones(len(codes)), slopes], codes.max() + 1))
         priors.append(np.eye(n_effects) + 0.3)
     design = Design(np.ones((len(codes), 1)), Coordinates.plain(1), terms)
     weights, Z = rng.gamma(2.0, size=len(codes)), design.Z.toarray()

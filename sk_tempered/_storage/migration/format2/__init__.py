@@ -4,7 +4,12 @@ A step is a function from a public class's attributes to format 3's, both as pla
 It depends on record tags, and imports no class.
 """
 
-from sk_tempered._storage.migration.format2 import completion, imputer, nonlinear
+from sk_tempered._storage.migration.format2 import (
+    completion,
+    imputer,
+    linear,
+    nonlinear,
+)
 from sk_tempered._storage.migration.format2.registry import upgrade
 
-__all__ = ["completion", "imputer", "nonlinear", "upgrade"]
+__all__ = ["completion", "imputer", "linear", "nonlinear", "upgrade"]

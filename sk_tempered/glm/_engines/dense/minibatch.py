@@ -3,11 +3,10 @@
 import math
 from collections.abc import Iterator
 from itertools import repeat
-from typing import NamedTuple
 
 import numpy as np
 
-from sk_tempered._typing import Array, RandomStateLike
+from sk_tempered._typing import Array
 from sk_tempered._utils.validation import make_generator
 from sk_tempered.glm._data.blocks import Block
 from sk_tempered.glm._data.rows import LocalRows, Targets
@@ -22,29 +21,22 @@ from sk_tempered.glm._engines.dense.sgd import (
     StepRule,
     stationarity,
 )
+from sk_tempered.glm._setup import Settings
 
 #: The root-mean-square error per parameter, in posterior sds, that counts as converged.
 _TOLERANCE = 0.1
 
 
-class SGDSettings(NamedTuple):
-    """An estimator's checked parameters for this solver."""
-
-    step_rule: StepRule
-    batch_size: int | None
-    max_iter: int | None
-    random_state: RandomStateLike
-    verbose: int
-
-
 def solve_sgd(
-    objective: Objective, pilot: Evaluation, origin: Array, settings: SGDSettings
+    objective: Objective, pilot: Evaluation, origin: Array, settings: Settings
 ) -> Solution:
     """Run averaged SGD at the pilot's scales, from its q or plainly from ``origin``."""
     rows, family = objective.rows, objective.family
     assert isinstance(rows, LocalRows)
-    rule, n_steps = settings.step_rule, settings.max_iter or DEFAULT_STEPS
-    rng, factor = make_generator(settings.random_state), family.root(pilot.covariance)
+    assert settings.sgd is not None
+    *of_rule, batch_size, random_state = settings.sgd
+    rule, n_steps = StepRule(*of_rule), settings.max_iter or DEFAULT_STEPS
+    rng, factor = make_generator(random_state), family.root(pilot.covariance)
     mean = origin if rule.preconditioner is None else pilot.point.mean
 
     def exact_gradient(points: Array) -> Array:
@@ -53,7 +45,7 @@ def solve_sgd(
     def batch_gradient(points: Array) -> Array:
         return _joint_gradient(objective, pilot, *next(batches), points)
 
-    batches = _batches(rows, settings.batch_size, rng)
+    batches = _batches(rows, batch_size, rng)
     sgd = AveragedSGD(
         exact_gradient, Gaussian(mean.ravel(), factor), family, rule, n_steps, rng
     )

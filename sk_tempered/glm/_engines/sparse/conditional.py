@@ -17,7 +17,7 @@ from sk_tempered.glm._data.rows import Targets
 from sk_tempered.glm._engines.sparse.design import Design
 from sk_tempered.glm._engines.sparse.gaussian import Gaussian, Sites, multiply_sites
 from sk_tempered.glm._engines.sparse.precision import Inversion
-from sk_tempered.glm._likelihoods.base import ScalarLikelihood
+from sk_tempered.glm._likelihoods.scalar import ScalarLikelihood
 
 _MAX_STEPS = 200
 _MAX_HALVINGS = 30

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from sk_tempered._terms.group import Levels, densify
 from sk_tempered._typing import Array
 from sk_tempered._utils.threads import spans
 from sk_tempered._utils.validation import check_memory
@@ -17,29 +18,16 @@ from sk_tempered.glm._engines.sparse.precision import SplitPrecision, WholePreci
 _CHUNK_ENTRIES = 2**22
 
 
-class Term(NamedTuple):
-    """One grouping's part of some rows."""
-
-    codes: Array  # each row's level, or -1 if it is new
-    values: Array  # (rows, effects): a one, then the centred and scaled slope columns
-    n_levels: int
-
-
 def dense_rows(coordinates: Coordinates, matrix: Any) -> Array:
     """Return rows of the user's numeric columns as rows of X."""
     return coordinates.block(densify(matrix)).values
-
-
-def densify(matrix: Any) -> Array:
-    """Return an array or sparse matrix as an array of floats."""
-    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix, float)
 
 
 class Design:
     """X in chunks, Z, and the layout of the precision of u."""
 
     def __init__(
-        self, matrix: Any, coordinates: Coordinates, terms: Sequence[Term]
+        self, matrix: Any, coordinates: Coordinates, terms: Sequence[Levels]
     ) -> None:
         self.n_columns, self.n_fixed = matrix.shape[1], coordinates.width
         shapes = [(term.n_levels, term.values.shape[1]) for term in terms]

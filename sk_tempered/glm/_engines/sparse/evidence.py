@@ -13,7 +13,7 @@ from sk_tempered.glm._engines.sparse.components import Component, differentiate,
 from sk_tempered.glm._engines.sparse.conditional import Conditional, Fit, with_offset
 from sk_tempered.glm._engines.sparse.design import Design
 from sk_tempered.glm._engines.sparse.gaussian import Gaussian
-from sk_tempered.glm._likelihoods.base import ScalarLikelihood
+from sk_tempered.glm._likelihoods.scalar import ScalarLikelihood
 from sk_tempered.glm._priors.base import Prior
 
 

@@ -1,6 +1,6 @@
 """The fitted posterior of fixed effects, random effects and variances together."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
@@ -10,15 +10,16 @@ from sklearn.utils import Bunch
 
 from sk_tempered._storage import record
 from sk_tempered._table.inputs import check_no_overflow
+from sk_tempered._terms.group import Grouping, Levels
+from sk_tempered._terms.model import Design
 from sk_tempered._typing import Array
 from sk_tempered._utils.intervals import tail_levels
 from sk_tempered._utils.threads import spans
 from sk_tempered.glm._data.coordinates import Coordinates, take_rows
 from sk_tempered.glm._engines.sparse.components import Component, split
-from sk_tempered.glm._engines.sparse.design import Term, dense_rows
+from sk_tempered.glm._engines.sparse.design import dense_rows
 from sk_tempered.glm._engines.sparse.effects import RandomEffects
 from sk_tempered.glm._engines.sparse.factor import Factor
-from sk_tempered.glm._engines.sparse.groupings import Grouping
 from sk_tempered.glm._engines.sparse.ordering import fixed_width_rows
 from sk_tempered.glm._engines.sparse.slopes import MissingSlope
 from sk_tempered.glm._engines.sparse.uncertainty import VariancePosterior
@@ -45,7 +46,7 @@ class MixedPosterior:
     loadings: Array
     factor: Factor
     own_covariances: list[Array]  # of e, for each level
-    likelihood_parameter: str | None = None  # the name of its exponential, if learned
+    parameter_names: Sequence[str] = ()  # of the likelihood's that were learned
     missing_slopes: Sequence[MissingSlope] = ()
 
     @property
@@ -53,20 +54,20 @@ class MixedPosterior:
         return len(self.mean) - len(self.factor.pattern.diagonal)
 
     def predictors(
-        self, X: Any, ids: Mapping[int, Array], coordinates: Coordinates, per_row: int
+        self, design: Design, coordinates: Coordinates, per_row: int
     ) -> Iterator[tuple[slice, Array, Array]]:
-        """Yield batches of rows, with the means and variances of their predictors."""
-        terms = [grouping.term(ids, X) for grouping in self.groupings]
+        """Yield batches of rows, with their predictors' means and covariances."""
+        X = design.X
         size = _BATCH_ENTRIES // max(per_row, self.loadings.shape[1])
         for rows in spans(X.shape[0], size):
-            batch = [Term(t.codes[rows], t.values[rows], t.n_levels) for t in terms]
+            batch = [levels.take(rows) for levels in design.levels]
             with np.errstate(over="ignore", invalid="ignore"):
                 fixed = dense_rows(coordinates, take_rows(X, rows))
                 mean, variance = self._moments(fixed, batch)
             check_no_overflow(variance)
-            yield rows, mean, variance
+            yield rows, mean[None], variance[None, None]
 
-    def _moments(self, X: Array, terms: Sequence[Term]) -> tuple[Array, Array]:
+    def _moments(self, X: Array, terms: Sequence[Levels]) -> tuple[Array, Array]:
         positions, z = self._known(terms)
         Z, p = (
             fixed_width_rows(z, positions, len(self.mean) - self.n_fixed),
@@ -85,22 +86,24 @@ class MixedPosterior:
         n: int,
         rng: np.random.Generator,
         coordinates: Coordinates,
-        rows: tuple[Any, Mapping[int, Array]] | None,
+        design: Design | None,
     ) -> Bunch:
-        """Draw everything jointly, with the predictors of any ``(X, ids)``."""
+        """Draw everything jointly, with any design's predictors, less its offset."""
         scores = rng.standard_normal((n, self.loadings.shape[1]))
         fixed, u = np.hsplit(self.mean + scores @ self.loadings.T, [self.n_fixed])
         u += self.factor.colour(rng.standard_normal(u.T.shape)).T
         variances = self.variances.at(scores[:, self.n_fixed :])
-        predictor = None if rows is None else fixed @ dense_rows(coordinates, rows[0]).T
+        predictor = None
+        if design is not None:
+            predictor = fixed @ dense_rows(coordinates, design.X).T
         effects, (*own, _) = {}, split(self.components, variances)
-        roots = map(Component.root, self.components, own)
-        for grouping, at, root in zip(
-            self.groupings, self.positions, roots, strict=True
+        for k, (grouping, at) in enumerate(
+            zip(self.groupings, self.positions, strict=True)
         ):
             effects[grouping.key] = u[:, at] @ grouping.to_user_units().T
-            if rows is not None:
-                predictor += _sampled_term(grouping, u[:, at], root, *rows, rng)
+            if design is not None:
+                root = self.components[k].root(own[k])
+                predictor += _sampled_term(design.levels[k], u[:, at], root, rng)
         return Bunch(
             parameters=coordinates.to_user(fixed),
             random_effects=effects,
@@ -171,33 +174,24 @@ class MixedPosterior:
             for a, b in combinations(range(len(names)), 2):
                 label = f"corr({names[a]}, {names[b]} | {grouping.name})"
                 out[label] = (root[:, a] * root[:, b]).sum(1) / (sds[:, a] * sds[:, b])
-        if self.likelihood_parameter and of_likelihood.size:
-            out[self.likelihood_parameter] = np.exp(of_likelihood[:, 0])
-        return out
+        return out | dict(
+            zip(self.parameter_names, np.exp(of_likelihood.T), strict=False)
+        )
 
-    def _known(self, terms: Sequence[Term]) -> tuple[Array, Array]:
+    def _known(self, terms: Sequence[Levels]) -> tuple[Array, Array]:
         """Return rows' positions and values in Z, with zeros for new levels."""
         pairs = zip(self.positions, terms, strict=True)
         return (
-            np.hstack([at[term.codes] for at, term in pairs]),
+            np.hstack([at[np.maximum(term.codes, 0)] for at, term in pairs]),
             np.hstack([term.values * (term.codes[:, None] >= 0) for term in terms]),
         )
 
 
 def _sampled_term(
-    grouping: Grouping,
-    effects: Array,
-    root: Array,
-    X: Any,
-    ids: Mapping[int, Array],
-    rng: np.random.Generator,
+    levels: Levels, effects: Array, root: Array, rng: np.random.Generator
 ) -> Array:
     """Return a grouping's (draws, rows) part of the predictors, drawing new levels."""
-    codes, values, n_levels = grouping.term(ids, X)
-    if (is_new := codes < 0).any():
-        codes[is_new] = n_levels + grouping.code_new(ids, is_new)
-        noise = rng.standard_normal(
-            (len(root), codes.max() + 1 - n_levels, len(root[0]))
-        )
-        effects = np.hstack([effects, noise @ root.swapaxes(1, 2)])
-    return np.einsum("dra,ra->dr", effects[:, codes], values)
+    n_new = max(-levels.codes.min(), 0)  # they come last, where their codes point
+    noise = rng.standard_normal((len(root), n_new, len(root[0])))
+    effects = np.hstack([effects, noise @ root.swapaxes(1, 2)])
+    return np.einsum("dra,ra->dr", effects[:, levels.codes], levels.values)

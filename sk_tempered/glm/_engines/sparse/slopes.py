@@ -15,9 +15,9 @@ from scipy import sparse
 from scipy.special import chdtri
 
 from sk_tempered._storage import record
-from sk_tempered.glm._engines.sparse.design import Design, Term
+from sk_tempered._terms.group import Grouping, Levels
+from sk_tempered.glm._engines.sparse.design import Design
 from sk_tempered.glm._engines.sparse.gaussian import Gaussian
-from sk_tempered.glm._engines.sparse.groupings import Grouping
 
 _LEAST_RATIO = 1.25  # at which a 90% interval covers 81%
 _FALSE_ALARMS = 0.05  # at most, of fits, over all their columns and groupings
@@ -33,7 +33,7 @@ class MissingSlope(NamedTuple):
 
 
 def missing_slopes(
-    design: Design, q: Gaussian, groupings: Sequence[Grouping], terms: Sequence[Term]
+    design: Design, q: Gaussian, groupings: Sequence[Grouping], terms: Sequence[Levels]
 ) -> list[MissingSlope]:
     """Return each grouping's cases, the worst first."""
     precision, shift = q.sites

@@ -1,4 +1,4 @@
-"""Finding the columns whose few far cells overrule all the other rows."""
+"""Finding the columns whose few outliers outweigh all the other rows."""
 
 import numpy as np
 from scipy.special import expit
@@ -10,7 +10,7 @@ _MOST_LISTED = 10
 _LEAST_Z = 4.0
 
 
-def overruled_features(design: Design, sample: Sample) -> list[int]:
+def dominated_columns(design: Design, sample: Sample) -> list[int]:
     """Return the first few such features.
 
     Their posterior is far narrower than the capped column could make it, and a score

@@ -1,0 +1,1 @@
+"""What a linear model makes of a table's columns: table -> terms -> design."""

@@ -1,0 +1,87 @@
+"""What a term tells the model about the columns that it makes."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sk_tempered._table import Table
+from sk_tempered._typing import Array
+
+
+class Layout(NamedTuple):
+    """One entry for each coefficient. Indices count within the layout."""
+
+    source: Array  # the column of X that it comes from
+    scale: Array  # coefficients with one number here share a learned prior scale
+    reference: Array  # the coefficient against which it is reported, or -1
+    marks_holes: Array  # whether its column is the indicator of a missing cell
+
+    @classmethod
+    def separate(cls, source: Array, marks_holes: bool = False) -> "Layout":
+        """Lay out coefficients that have nothing to do with each other."""
+        size = len(source)
+        return cls(
+            source, np.arange(size), np.full(size, -1), np.full(size, marks_holes)
+        )
+
+    @property
+    def is_reference(self) -> Array:
+        """Which coefficients are a category's first level."""
+        return self.reference == np.arange(len(self.reference))
+
+    def then(self, other: "Layout") -> "Layout":
+        """Append another layout."""
+        moved = other._replace(
+            scale=other.scale + self.scale.max(initial=-1) + 1,
+            reference=other.reference + (other.reference >= 0) * len(self.source),
+        )
+        return Layout(*map(np.append, self, moved))
+
+
+class Fitted(NamedTuple):
+    """The training moments of D columns, and of their (K, D) coefficients."""
+
+    centre: Array
+    variance: Array
+    coef: Array
+    coef_std: Array
+
+    def take(self, span: slice) -> "Fitted":
+        """Return those of some columns."""
+        return Fitted(*(part[..., span] for part in self))
+
+
+class StandIns(NamedTuple):
+    """What an unknown cell of each column becomes, and adds to the K predictors."""
+
+    value: Array
+    shift: Array
+    variance: Array
+
+
+class Term(ABC):
+    """Some columns of the design, with all that was learned to make them."""
+
+    @abstractmethod
+    def layout(self) -> Layout:
+        """Describe the coefficients."""
+
+    @abstractmethod
+    def names(self, columns: list[str]) -> list[str]:
+        """Name the coefficients, given the names of X's columns."""
+
+    @abstractmethod
+    def matrix(self, table: Table) -> Any:
+        """Return an array or CSR matrix, with NaN for what the fit has never met."""
+
+    def stand_ins(self, fitted: Fitted) -> StandIns:
+        """Take an unknown cell for a draw from its column."""
+        second_moments = fitted.coef**2 + fitted.coef_std**2
+        return StandIns(
+            fitted.centre, np.zeros(fitted.coef.shape), second_moments * fitted.variance
+        )
+
+    def explained(self, fitted: Fitted) -> Array:
+        """Return each coefficient's part in the variance of the predictors."""
+        return (fitted.coef**2).sum(axis=0) * fitted.variance

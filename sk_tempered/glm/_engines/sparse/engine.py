@@ -1,0 +1,200 @@
+"""The engine for models with random effects."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from sk_tempered._terms.group import Grouping, Levels
+from sk_tempered._utils.warnings import warn
+from sk_tempered.glm._data.rows import LocalRows, Rows
+from sk_tempered.glm._engines.sparse.checks import check_levels, check_weights
+from sk_tempered.glm._engines.sparse.components import Component, split
+from sk_tempered.glm._engines.sparse.design import Design
+from sk_tempered.glm._engines.sparse.evidence import Evidence, Point
+from sk_tempered.glm._engines.sparse.factor import one_blas_thread
+from sk_tempered.glm._engines.sparse.mode import Mode, find_mode
+from sk_tempered.glm._engines.sparse.posterior import MixedPosterior
+from sk_tempered.glm._engines.sparse.slopes import missing_slopes
+from sk_tempered.glm._engines.sparse.uncertainty import explore
+from sk_tempered.glm._gaussian.covariance import DenseCovariance
+from sk_tempered.glm._gaussian.posterior import GaussianPosterior
+from sk_tempered.glm._likelihoods.scalar import ScalarLikelihood
+from sk_tempered.glm._result import Fit, Result, RowSites
+from sk_tempered.glm._setup import Settings, Setup
+
+_DEFAULT_STEPS = 200
+_MAX_RELAXATIONS = 8
+_DOUBTFUL_SHARE = 0.1
+_MAX_LEVERAGE = 1.0 - 1e-14
+
+
+class SparseEngine:
+    """Learns the variance components, with a Gaussian over all the effects at each."""
+
+    #: Without the variances' hyperprior they stay at their mode, as in REML.
+    hyperprior = True
+    _mode: Mode
+
+    def __init__(
+        self,
+        rows: Rows,
+        setup: Setup,
+        settings: Settings,
+        groupings: Sequence[Grouping],
+        levels: Sequence[Levels],
+    ) -> None:
+        likelihood, prior, coordinates = setup[:3]
+        assert isinstance(rows, LocalRows)
+        assert isinstance(likelihood, ScalarLikelihood)
+        check_levels(groupings, levels, rows.targets, likelihood)
+        if not likelihood.is_quadratic or np.less(*likelihood.bounds).any():
+            check_weights(rows.targets.weight)
+        # Only the intercept's prior can have a mean other than zero.
+        targets = rows.targets._replace(offset=rows.targets.offset + prior.mean.sum())
+        self._evidence = Evidence(
+            Design(rows.X, coordinates, levels),
+            targets._replace(weight=settings.alpha * targets.weight),
+            [Component(c.values.shape[1], likelihood.predictor_unit) for c in levels],
+            likelihood,
+            prior,
+            self.hyperprior,
+        )
+        baseline = 0.0 if prior.mean.any() else likelihood.baseline(targets)
+        with one_blas_thread():
+            self._point = self._evidence.start(settings.fit_intercept * baseline)
+        self._rows = rows.with_coordinates(coordinates, 1)
+        self._setup, self._settings, self._alpha = setup, settings, settings.alpha
+        self._groupings, self._levels = list(groupings), levels
+
+    def solve(self, alpha: float) -> None:
+        """Find the mode at this power, and again if it calls for wider bounds."""
+        settings, evidence, point = self._settings, self._evidence, self._point
+        max_iter = settings.max_iter or _DEFAULT_STEPS
+        with one_blas_thread():
+            if alpha != self._alpha:
+                weight = alpha * self._rows.targets.weight
+                targets = evidence.targets._replace(weight=weight)
+                evidence = replace(evidence, targets=targets)
+                moved = evidence.move(point, point.parameters, 1.0)
+                point = moved or evidence.start(point.fit.q.predictor_mean.mean())
+            for _ in range(1 + _MAX_RELAXATIONS):
+                self._evidence, self._alpha = evidence, alpha
+                self._mode = find_mode(
+                    evidence, point, settings.tol, max_iter, settings.verbose
+                )
+                self._point = point = self._mode.point
+                if (relaxed := evidence.relaxed(point)) is None:
+                    break
+                evidence = relaxed
+
+    def suggested_alpha(self) -> float:
+        """Return the power at which q's average variance is the sampling variance."""
+        _, variance, slope, precision, _ = self._row_sites()
+        rest = 1.0 - np.minimum(precision * variance, _MAX_LEVERAGE)
+        weights = self._rows.targets.copies * variance
+        seen = max(weights @ (slope**2 / rest), 1e-300)
+        return min(self._alpha * (weights @ precision) / seen, 1.0)
+
+    def result(self) -> Result:
+        """Average the last fit over the variances."""
+        evidence, mode, setup = self._evidence, self._mode, self._setup
+        q, width = mode.point.fit.q, setup.coordinates.width
+        with one_blas_thread():
+            mixed, likelihood = _average(evidence, mode, self._groupings)
+        _warn_of_cycles(evidence.design, mode.point)
+        missing = missing_slopes(evidence.design, q, self._groupings, self._levels)
+        is_learned = np.less(*likelihood.bounds).any()
+        names = likelihood.parameter_names if is_learned else ()
+        fixed = mixed.loadings[:width]
+        posterior = GaussianPosterior(
+            mixed.mean[None, :width].copy(),
+            DenseCovariance((fixed @ fixed.T)[None, :, None]),
+            setup.coordinates,
+        )
+        fit = Fit(
+            likelihood,
+            evidence.parts(mode.point.parameters)[2],
+            "full",
+            posterior,
+            setup.columns,
+            setup.target,
+            mixed=replace(mixed, missing_slopes=missing, parameter_names=names),
+        )
+        offset = self._rows.targets.offset + evidence.design.Z @ mixed.mean[width:]
+        return Result(
+            fit,
+            replace(self._rows, targets=self._rows.targets._replace(offset=offset)),
+            self._row_sites(),
+            mode.point.log_density,
+            np.array(mode.path),
+            len(mode.path),
+            None if mode.is_within(self._settings.tol) else _advice(mode),
+        )
+
+    def _row_sites(self) -> RowSites:
+        q, targets = self._point.fit.q, self._evidence.targets
+        precision, shift = np.array(q.sites) / targets.copies
+        return RowSites(
+            q.predictor_mean + targets.offset,
+            q.predictor_variance,
+            shift - precision * q.predictor_mean,
+            precision,
+            _MAX_LEVERAGE,
+        )
+
+
+def _average(
+    evidence: Evidence, mode: Mode, groupings: list[Grouping]
+) -> tuple[MixedPosterior, ScalarLikelihood]:
+    """Average q over the variances' posterior, by the law of total variance."""
+    if not evidence.hyperprior:
+        mode = mode._replace(free=np.zeros_like(mode.free))
+    uncertainty, q = explore(evidence, mode), mode.point.fit.q
+    *own, of_likelihood = split(evidence.components, uncertainty.variances.even_draws())
+    draws = map(Component.covariance, evidence.components, own)
+    covariances = [covariance.mean(axis=0) for covariance in draws]
+    model = evidence.conditional(mode.point.parameters)
+    if uncertainty.is_wide:
+        model = replace(
+            model,
+            likelihood=model.likelihood.at(of_likelihood.mean(axis=0)),
+            roots=list(map(np.linalg.cholesky, covariances)),
+        )
+        q = model.refit(q, 0.01).q
+    posterior = MixedPosterior(
+        groupings,
+        evidence.components,
+        evidence.design.positions,
+        covariances,
+        uncertainty.variances,
+        uncertainty.mean + np.pad(evidence.prior.mean, (0, len(q.effect_mean))),
+        np.hstack([q.loadings(), uncertainty.loadings]),
+        q.inversion.factor,
+        q.inversion.level_covariances,
+    )
+    return posterior, model.likelihood
+
+
+def _warn_of_cycles(design: Design, point: Point) -> None:
+    q = point.fit.q
+    if (
+        design.precision.neglected_share(q.sites.precision, q.inversion)
+        > _DOUBTFUL_SHARE
+    ):
+        warn(
+            "These crossed groupings are too large to fit exactly, and many rows join "
+            "the same two levels while differing in a slope or a third grouping. The "
+            "sds between levels may then come out too small. To check, fit without "
+            "those, or to fewer levels."
+        )
+
+
+def _advice(mode: Mode) -> str:
+    gap = f"{mode.error:.2g} posterior sds from the optimum"
+    if mode.stalled:
+        return (
+            f"stalled {gap}: rounding errors hide the way up. Raise tol, or drop "
+            "groupings or slopes that explain y exactly."
+        )
+    return f"reached max_iter while {gap}. Raise max_iter or tol."

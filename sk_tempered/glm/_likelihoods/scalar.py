@@ -1,0 +1,102 @@
+"""Likelihoods of one predictor, with all their integrals by quadrature.
+
+A subclass writes ``log_density``, ``derivatives`` and, for a regressor,
+``distribution``. It overrides any of the rest for which it has a closed form.
+"""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from sk_tempered._typing import Array
+from sk_tempered.glm._likelihoods.base import Expectations, Likelihood, ParameterTerms
+from sk_tempered.glm._likelihoods.quadrature import (
+    NODES,
+    WEIGHTS,
+    Integrand,
+    log_integral,
+)
+
+_STEP = 1e-4  # of central differences in a hyperparameter
+_BISECTIONS = 64
+
+
+class ScalarLikelihood(Likelihood):
+    """A likelihood with one linear predictor."""
+
+    @abstractmethod
+    def derivatives(self, y: Array, predictor: Array) -> tuple[Array, Array]:
+        """Return the first and negated second derivatives of log p."""
+
+    def distribution(self, predictor: Array) -> Any:
+        """Return y's distribution at these predictors, as a frozen one of SciPy's."""
+        raise TypeError(f"{type(self).__name__} has no distribution of numbers.")
+
+    def expectations(self, y: Array, mean: Array, covariance: Array) -> Expectations:
+        value, gradient, curvature = self.expect(y, mean[0], covariance[0, 0])
+        return Expectations(value, gradient[None], curvature[None, None])
+
+    def gradient(self, y: Array, predictor: Array) -> Array:
+        return self.derivatives(y, predictor)[0]
+
+    def expect(self, y: Array, mean: Array, variance: Array) -> Expectations:
+        """Return the expectations, with every array of shape (n,)."""
+        std = np.sqrt(variance)
+        first, second = self.derivatives(y, at := mean + std * NODES)
+        # By Stein's lemma, this form is the rule's own derivative by the variance.
+        by_stein = -(WEIGHTS * NODES[:, 0]) @ first / np.maximum(std, 1e-300)
+        curvature = np.where(std > 1e-3, by_stein, WEIGHTS @ second)
+        value = WEIGHTS @ self.log_density(y, at)
+        return Expectations(value, WEIGHTS @ first, curvature)
+
+    def parameter_terms(self, y: Array, mean: Array, variance: Array) -> ParameterTerms:
+        def value(step: Array) -> Array:
+            return self.at(self.parameters + step).expect(y, mean, variance).value
+
+        steps = _STEP * np.eye(len(self.parameters))
+        rises = [value(step) - value(-step) for step in steps]
+        score = np.reshape(rises, (len(steps), len(y))) / (2.0 * _STEP)
+        return ParameterTerms(score, score**2)
+
+    def log_predictive(self, y: Array, mean: Array, variance: Array) -> Array:
+        """Return ``log E[p(y | predictor)]``."""
+        variance = np.maximum(variance, 1e-30)
+        integrand = Integrand(self.log_kernel, y, mean, variance)
+        bracket = self.mode_bracket(y, mean, variance)
+        return log_integral(integrand, self.derivatives, bracket) + self.log_constant(y)
+
+    def log_kernel(self, y: Array, predictor: Array) -> Array:
+        """Return log p, less :meth:`log_constant`."""
+        return self.log_density(y, predictor)
+
+    def log_constant(self, y: Array) -> Array:
+        """Return any part of log p that is worth keeping out of an integral."""
+        return np.zeros(len(y))
+
+    def mode_bracket(self, y: Array, mean: Array, variance: Array) -> Array:
+        """Return a step from the mean that passes the mode of y's posterior."""
+        with np.errstate(over="ignore"):
+            reach = 1e3 * self.predictor_unit
+            return (variance * self.derivatives(y, mean)[0]).clip(-reach, reach)
+
+    def predictive_moments(self, mean: Array, variance: Array) -> Array:
+        """Return the mean and sd of a new y, as two columns."""
+        means, variances = self.distribution(mean + np.sqrt(variance) * NODES).stats()
+        total = WEIGHTS @ (variances + (means - WEIGHTS @ means) ** 2)
+        return np.column_stack([WEIGHTS @ means, np.sqrt(total)])
+
+    def quantile(self, probability: float, mean: Array, variance: Array) -> Array:
+        """Return the least y whose predictive cdf reaches ``probability``."""
+        given = self.distribution(mean + np.sqrt(variance) * NODES)
+        each = given.ppf(probability)  # a mixture's quantile lies among its parts'
+        low, high = each.min(axis=0), each.max(axis=0)
+        for _ in range(_BISECTIONS):
+            middle = 0.5 * (low + high)
+            enough = WEIGHTS @ given.cdf(middle) >= probability
+            low, high = np.where(enough, low, middle), np.where(enough, middle, high)
+        return high
+
+    def sample(self, predictor: Array, rng: np.random.Generator) -> Array:
+        """Draw a y at each predictor."""
+        return self.distribution(predictor).rvs(predictor.shape, random_state=rng)
