@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -102,6 +102,11 @@ class Summary:
         What a reader of the table should know. They are printed under it.
     is_ratio : bool
         Whether the effects are exponentiated, so that no effect is 1.
+    dof : ndarray or None
+        Each row's degrees of freedom, if its interval is Student's; inf if normal.
+    kinds : list of str or None
+        What each row is: "intercept", "effect", "scale" (an sd or a shape, never
+        exponentiated) or "correlation". None means effects.
     """
 
     names: list[str]
@@ -109,12 +114,44 @@ class Summary:
     level: float
     notes: tuple[str, ...] = ()
     is_ratio: bool = False
+    dof: Array | None = None
+    kinds: list[str] | None = None
 
     def __getitem__(self, column: str) -> Array:
         return self.columns[column]
 
     def __len__(self) -> int:
         return len(self.names)
+
+    def extended(
+        self,
+        names: Sequence[str],
+        columns: dict[str, Array],
+        kinds: Sequence[str],
+        notes: Sequence[str] = (),
+        dof: Array | float = np.inf,
+    ) -> "Summary":
+        """Add rows at the end.
+
+        Parameters
+        ----------
+        names, columns, kinds, notes, dof
+            Those of the new rows, as in the attributes.
+
+        Returns
+        -------
+        Summary
+            A longer table.
+        """
+        before = np.full(len(self), np.inf) if self.dof is None else self.dof
+        return replace(
+            self,
+            names=[*self.names, *names],
+            columns={k: np.append(v, columns[k]) for k, v in self.columns.items()},
+            notes=(*self.notes, *notes),
+            dof=np.append(before, np.broadcast_to(dof, len(names))),
+            kinds=[*(self.kinds or ["effect"] * len(self)), *kinds],
+        )
 
     def to_frame(self) -> "pandas.DataFrame":
         """Convert to pandas.
@@ -130,8 +167,11 @@ class Summary:
 
     def __repr__(self) -> str:
         shown = range(len(self)) if len(self) <= 100 else [*range(20), *range(-20, 0)]
-        rows = [["", *self.columns]] + [
-            [self.names[i], *(f"{column[i]:.4g}" for column in self.columns.values())]
+        columns = dict(self.columns)
+        if not np.any(columns.get("prior_share", 0) % 1):  # no prior has a part
+            columns.pop("prior_share", None)
+        rows = [["", *columns]] + [
+            [self.names[i], *(f"{column[i]:.4g}" for column in columns.values())]
             for i in shown
         ]
         first, *rest = (max(map(len, cells)) for cells in zip(*rows, strict=True))

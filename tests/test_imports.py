@@ -18,7 +18,7 @@ LAYERS = {
     ),
     "glm": (
         "_data _hyperparameters | _likelihoods _gaussian | _priors | _elbo "
-        "| _setup _tempering _result | _inference | _engines | _fit _predict "
+        "| _setup _estimates | _result | _inference | _engines | _fit _predict "
         "| _estimators"
     ),
     "saem": "_mcmc | _engine | _logistic _nonlinear",

@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from scipy import sparse
 
 Class = TypeVar("Class", bound=type)
+Value = TypeVar("Value")
 
 _TAG = "__record__"
 _CSR = "csr"
@@ -30,6 +31,23 @@ def record(tag: str) -> Callable[[Class], Class]:
         return cls
 
     return register
+
+
+class Deferred(Generic[Value]):
+    """A value that is worked out when it is first used, or stored.
+
+    What that takes is then let go, and is never part of a pickle.
+    """
+
+    def __init__(self, compute: Callable[[], Value]) -> None:
+        self._compute = compute
+
+    @property
+    def value(self) -> Value:
+        """The result. Two threads may both compute it, which does no harm."""
+        value = self._compute()
+        self._compute = lambda: value
+        return value
 
 
 def tagged(tag: str, /, **fields: Any) -> dict[str, Any]:
@@ -81,6 +99,8 @@ def unpack(value: Any) -> Any:
 
 
 def _to_plain(item: Any, descend: Callable[[Any], Any]) -> Any:
+    if type(item) is Deferred:
+        return descend([item.value])[0]
     if type(item) is sparse.csr_array:
         parts = item.data, item.indices, item.indptr
         return tagged(_CSR, shape=item.shape, parts=parts)

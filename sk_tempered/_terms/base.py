@@ -30,6 +30,16 @@ class Layout(NamedTuple):
         """Which coefficients are a category's first level."""
         return self.reference == np.arange(len(self.reference))
 
+    def references(self, has_intercept: bool) -> Array:
+        """Mark the first levels that a table folds into the intercept.
+
+        Without one, the first category's levels stand in for it.
+        """
+        is_reference = self.is_reference
+        if not has_intercept and is_reference.any():
+            is_reference[is_reference.argmax()] = False
+        return is_reference
+
     def then(self, other: "Layout") -> "Layout":
         """Append another layout."""
         moved = other._replace(

@@ -149,22 +149,22 @@ class Terms:
         """Add up a value for each coefficient into one for each column of X."""
         return np.bincount(self.layout.source, values, self.header.width).astype(float)
 
-    def effects(self, has_intercept: bool) -> tuple[list[str], sparse.csr_array]:
+    def effects(
+        self, has_intercept: bool, with_holes: bool = True
+    ) -> tuple[list[str], sparse.csr_array]:
         """Return the rows of a summary, as weights on the intercept and coefficients.
 
         Levels are differences from the first, and the intercept is at the first levels.
         """
         layout, first = self.layout, int(has_intercept)
         identity = sparse.eye_array(self.width + first, format="csr")
-        is_reference = layout.is_reference
-        if not has_intercept:  # the first category's levels then stand in for it
-            is_reference[is_reference.argmax(keepdims=True)] = False
-        shown = np.flatnonzero(~is_reference)
+        is_reference = layout.references(has_intercept)
+        shown = np.flatnonzero(~is_reference & (with_holes | ~layout.marks_holes))
         against = layout.reference[shown]
         has_reference = (against >= 0) & is_reference[against]
-        references = sparse.diags_array(1.0 * has_reference) @ identity[against + first]
+        references = identity[against + first] * has_reference[:, None]
         rows = [identity[shown + first] - references]
         if has_intercept:
             rows.insert(0, sparse.csr_array(np.append(1.0, is_reference)[None]))
         names = ["intercept"] * first + [self.names[j] for j in shown.tolist()]
-        return names, sparse.vstack(rows, format="csr")
+        return names, sparse.csr_array(sparse.vstack(rows))

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from sk_tempered._terms.model import Terms
 from sk_tempered._typing import Array
 from sk_tempered._utils.threads import Workers
@@ -10,13 +12,19 @@ from sk_tempered.glm._data.reading import training_rows
 from sk_tempered.glm._data.rows import Targets
 from sk_tempered.glm._engines.dense.engine import DenseEngine
 from sk_tempered.glm._engines.sparse.engine import SparseEngine
+from sk_tempered.glm._inference.estimate import Estimator
 from sk_tempered.glm._inference.leverage import dominated_columns
 from sk_tempered.glm._inference.loo import dispersion, leave_one_out
+from sk_tempered.glm._inference.tempering import AlphaSearch
+from sk_tempered.glm._inference.weak import unshrunk
 from sk_tempered.glm._likelihoods.base import Likelihood
 from sk_tempered.glm._likelihoods.scalar import ScalarLikelihood
 from sk_tempered.glm._result import Fit, Result
 from sk_tempered.glm._setup import Settings, Setup, set_up
-from sk_tempered.glm._tempering import AlphaSearch
+
+#: A log-mean with a greater variance rests on less than one event. Its true posterior
+#: is then skewed downward, and the upper tail of a Gaussian would rule its mean.
+_MAX_LOG_VARIANCE = 1.0
 
 
 class Outcome(NamedTuple):
@@ -59,7 +67,13 @@ def fit_model(
         engine.solve(alpha := other)
 
     result, loo_lpd = engine.result(), None
-    fit = replace(result.fit, n_clusters=targets.n_clusters or None)
+    if likelihood.has_density and not terms.groupings:
+        result = _with_estimates(result, terms, settings, alpha, earlier is None)
+    fit = replace(
+        result.fit,
+        n_clusters=targets.n_clusters or None,
+        max_variance=_MAX_LOG_VARIANCE if likelihood.has_log_link else np.inf,
+    )
     if result.row_sites is not None:
         assert isinstance(fit.likelihood, ScalarLikelihood)
         loo_lpd = leave_one_out(fit.likelihood, targets.y, result.row_sites)
@@ -67,6 +81,19 @@ def fit_model(
     if earlier is not None:
         fit = _pooled(fit, earlier)
     return Outcome(fit, result, alpha, loo_lpd, dominated_columns(fit, result.rows))
+
+
+def _with_estimates(
+    result: Result, terms: Terms, settings: Settings, alpha: float, has_all_rows: bool
+) -> Result:
+    """Add the table's estimates, which under "weak" are the posterior's too."""
+    rows, choice = result.rows if has_all_rows else None, settings.prior
+    estimator = Estimator(result.fit, rows, terms.layout, ~np.isnan(choice.std), alpha)
+    if len(choice.is_weak) and choice.is_weak.all() and settings.sgd is None:
+        result = unshrunk(result, estimator)
+    if result.fit.estimates is not None:
+        return result
+    return result._replace(fit=replace(result.fit, estimates=estimator.now_or_later()))
 
 
 def _setup_of(fit: Fit) -> Setup:

@@ -12,7 +12,7 @@ from sk_tempered._terms.base import Fitted
 from sk_tempered._terms.model import Design, Terms
 from sk_tempered._typing import Array
 from sk_tempered.glm._data.per_row import is_diagonal
-from sk_tempered.glm._engines.sparse.posterior import MixedPosterior
+from sk_tempered.glm._engines.sparse.posterior import MixedPosterior, new_level_variance
 from sk_tempered.glm._gaussian.posterior import GaussianPosterior
 
 
@@ -30,6 +30,8 @@ class RowMap:
     posterior: GaussianPosterior
     mixed: MixedPosterior | None
     per_row: int = 1
+    #: Given this, variances stop there, but for that between a grouping's new levels.
+    max_variance: float = np.inf
 
     def of(self, table: Any, offset: Array | None, *columns: Array) -> Array:
         """Return a result for each row of a Table, or lazily of a DaskTable."""
@@ -70,5 +72,18 @@ class RowMap:
                 shift, variance = (part[:, rows] for part in design.unknown)
                 form = 1.0 if is_diagonal(covariance) else np.eye(len(mean))[..., None]
                 mean, covariance = mean + shift, covariance + form * variance[:, None]
+            if self.max_variance < np.inf:
+                whole, central = self._between_levels(design, rows)
+                covariance = np.minimum(covariance - whole, self.max_variance) + central
             parts.append(self.function(mean, covariance, *(c[rows] for c in columns)))
         return np.concatenate(parts)
+
+    def _between_levels(self, design: Design, rows: slice) -> tuple[Any, Any]:
+        """Return new levels' variance at its posterior mean, and at its median."""
+        if self.mixed is None:
+            return 0.0, 0.0
+        levels = [each.take(rows) for each in design.levels]
+        return (
+            new_level_variance(levels, self.mixed.covariances),
+            new_level_variance(levels, self.mixed.central_covariances),
+        )

@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sk_tempered._storage import record
+import numpy as np
+
+from sk_tempered._storage import Deferred, record
 from sk_tempered._typing import Array
 from sk_tempered.glm._data.columns import Columns, Moments
 from sk_tempered.glm._data.coordinates import Coordinates
 from sk_tempered.glm._data.rows import Rows
 from sk_tempered.glm._elbo.quadratic import Quadratic
+from sk_tempered.glm._estimates import Error, Estimates
 from sk_tempered.glm._gaussian.posterior import GaussianPosterior
 from sk_tempered.glm._gaussian.subspace import Subspace
 from sk_tempered.glm._likelihoods.base import Likelihood
@@ -31,7 +34,19 @@ class Fit:
     mixed: Any = None  # with groupings, the sparse engine's MixedPosterior
     n_clusters: int | None = None
     dispersion: float | None = None
-    robust: GaussianPosterior | None = None
+    estimates: Estimates | Deferred[Estimates | None] | None = None
+    #: Beyond this variance of a predictor, the tail that q gives a mean is an artefact.
+    max_variance: float = np.inf
+
+    def table(self, shrunk: bool = False) -> Estimates:
+        """Return the estimates or, if there are none, the posterior in their form."""
+        found = None if shrunk else self.estimates
+        found = found.value if isinstance(found, Deferred) else found
+        return found or Estimates(
+            "stated" if self.prior.scales is None else "learned",
+            Error(self.posterior),
+            mixed=self.mixed,
+        )
 
     @property
     def coordinates(self) -> Coordinates:

@@ -85,7 +85,11 @@ def _measure(rows: Rows, choice: PriorChoice, centred: bool) -> Columns:
     if not choice.is_robust:
         moments = rows.column_moments()
         return Columns(moments, moments.rms(centred), n_rows)
-    if not centred and _has_own_intercept(rows.column_moments()):
+    if (
+        not centred
+        and choice.is_learned.any()
+        and _has_own_intercept(rows.column_moments())
+    ):
         warn(
             "X has a constant column and fit_intercept=False, so the intercept gets a "
             "coefficient's prior, which can shrink real effects away. Drop that column "

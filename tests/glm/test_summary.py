@@ -14,7 +14,7 @@ from sk_tempered import (
     TemperedVBLogisticRegression,
     TemperedVBPoissonRegressor,
 )
-from sk_tempered.glm._tempering import AlphaSearch
+from sk_tempered.glm._inference.tempering import AlphaSearch
 from tests.glm.problems import EVERY_MODEL, FAMILIES, simulate
 
 PEERS = {"logistic": sm.Logit, "linear": sm.OLS, "poisson": sm.Poisson}

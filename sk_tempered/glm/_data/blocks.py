@@ -126,10 +126,6 @@ class DenseBlock(_Keyed):
                 multiply_rows(columns, j[pairs], k[pairs], products)
                 yield rows, pairs, products
 
-    def paired(self, vectors: Array, index: Array) -> Array:
-        """Return the inner product of each row i with ``vectors[index[i]]``."""
-        return np.einsum("ij,ij->i", self.values, vectors[index])
-
     def columns(self, index: Array) -> Array:
         """Return some columns of Z."""
         return self.values[:, index]
@@ -225,13 +221,6 @@ class SparseBlock(_Keyed):
         for row, matrix in zip(weights, out, strict=True):
             csr.gram(*self._csr, frozen(row), matrix)
         return out
-
-    def paired(self, vectors: Array, index: Array) -> Array:
-        """Return the inner product of each row i with ``vectors[index[i]]``."""
-        row = np.repeat(np.arange(len(index)), np.diff(self.values.indptr))
-        products = self.values.data * vectors[index[row], self.values.indices]
-        shifts = (vectors @ self.column_shift)[index]
-        return np.bincount(row, products, len(index)) - shifts
 
     def columns(self, index: Array) -> Array:
         """Return some columns of Z."""

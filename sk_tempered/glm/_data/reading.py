@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from sk_tempered._table import Table, read_column, read_features
-from sk_tempered._table.ids import IdIndex, distinct
+from sk_tempered._table import Table, read_column, read_features, read_table
 from sk_tempered._table.inputs import check_same_length
 from sk_tempered._terms.categorical import Category
 from sk_tempered._terms.group import Levels
@@ -66,14 +66,35 @@ def _later_batch(terms: Terms, centre: Array, table: Table) -> Any:
     return filled(X, centre)
 
 
-def read_clusters(clusters: Any, weights: Array) -> Array:
-    """Code each row's cluster, counting from 0."""
-    ids = read_column(gather(clusters), "clusters").ids("clusters")
-    if len(ids) != len(weights):
-        raise ValueError(
-            f"clusters needs an id for each of the {len(weights)} rows; got {len(ids)}."
-        )
-    codes = IdIndex.of(distinct(ids)).find(ids)
-    if np.ptp(codes[weights > 0]) == 0:
-        raise ValueError("clusters names only one cluster, which shows no variation.")
-    return codes
+def cluster_columns(clusters: Any, table: Any) -> list[int]:
+    """Return the positions of the columns that ``clusters`` names, if it names any."""
+    is_pair = isinstance(clusters, list | tuple) and len(clusters) <= 2 < table.n_rows
+    keys = clusters if is_pair else [clusters] * isinstance(clusters, str | Integral)
+    return [table.header.find(key, "clusters") for key in keys]
+
+
+def read_clusters(clusters: Any, table: Any, weights: Array) -> Array:
+    """Code each row's cluster or two, as :class:`Targets` holds them."""
+    columns = [table.column(j) for j in cluster_columns(clusters, table)]
+    if not columns and len(getattr(clusters := gather(clusters), "shape", ())) == 2:
+        given = read_table(clusters, "clusters")
+        columns = [given.column(j) for j in range(given.header.width)]
+    if len(columns) > 2:
+        raise ValueError(f"clusters may have one or two columns; got {len(columns)}.")
+    ways = []
+    for column in columns or [read_column(clusters, "clusters")]:
+        if len(column.ids("clusters")) != len(weights):
+            raise ValueError(
+                f"clusters needs an id for each of the {len(weights)} rows; "
+                f"got {len(column)}."
+            )
+        ways.append(codes := column.factorize()[0])
+        if np.ptp(codes[weights > 0]) == 0:
+            raise ValueError(
+                "clusters names only one cluster, which shows no variation."
+            )
+    if len(ways) == 2:
+        ways.sort(key=np.max)
+        both = ways[0] * len(weights) + ways[1]
+        ways.append(np.unique(both, return_inverse=True)[1])
+    return np.column_stack(ways)

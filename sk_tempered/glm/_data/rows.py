@@ -25,7 +25,8 @@ class Targets(NamedTuple):
     """Per row: the target, its weight, and a known term of the linear predictor.
 
     A row stands for ``copies`` independent ones, which share its weight.
-    Rows of one ``cluster``, numbered from 0, may depend on each other.
+    Rows of one ``cluster``, numbered from 0, may depend on each other. That array has
+    one column or, for two ways of clustering, those two and then their combinations.
     """
 
     y: Array
@@ -33,12 +34,15 @@ class Targets(NamedTuple):
     offset: Array
     copies: Array
     cluster: Array | None = None
+    sample_weight: Array | None = None  # the weight without any class weights
 
     @classmethod
     def of(cls, y: Array, weight: Array, sample_weight: Array) -> "Targets":
         """Return targets without an offset. A sample weight above 1 counts rows."""
         offset = np.broadcast_to(0.0, y.shape)
-        return cls(y, weight, offset, np.maximum(sample_weight, 1.0))
+        return cls(
+            y, weight, offset, np.maximum(sample_weight, 1.0), None, sample_weight
+        )
 
     @property
     def weight_of_one(self) -> Array:
@@ -46,11 +50,16 @@ class Targets(NamedTuple):
         return self.weight / self.copies
 
     @property
+    def are_counts(self) -> bool:
+        """Whether the sample weights are whole numbers, and so can count rows."""
+        return self.sample_weight is None or not (self.sample_weight % 1).any()
+
+    @property
     def n_clusters(self) -> int:
-        """The number of clusters that have any weight, or 0."""
+        """The number of clusters that have any weight, in the coarser way, or 0."""
         if self.cluster is None:
             return 0
-        return int(np.count_nonzero(np.bincount(self.cluster, self.weight)))
+        return int(np.count_nonzero(np.bincount(self.cluster[:, 0], self.weight)))
 
     def take(self, rows: slice | Array) -> "Targets":
         """Return some of the rows."""

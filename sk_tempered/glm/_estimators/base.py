@@ -22,7 +22,7 @@ from sk_tempered._utils.validation import (
     check_positive,
 )
 from sk_tempered._utils.warnings import warn, warn_unconverged
-from sk_tempered.glm._data.reading import read_clusters, read_rows
+from sk_tempered.glm._data.reading import cluster_columns, read_clusters, read_rows
 from sk_tempered.glm._data.rows import Targets
 from sk_tempered.glm._engines.dense.sgd import StepRule
 from sk_tempered.glm._estimators.model import GaussianModel
@@ -101,12 +101,13 @@ class GaussianVB(GaussianModel):
         if not resume:
             may_group = obstacle is None and isinstance(table, Table)
             asked = self._specification(may_group, incremental)
+            asked = asked._replace(left_out=cluster_columns(clusters, table))
             self._terms, self._had_exposure = plan_terms(table, weights, asked), False
         if (offset := self._log_exposure(exposure, weights.__len__)) is not None:
             self._had_exposure |= bool(offset.any())
             targets = targets._replace(offset=offset)
         if clusters is not None:
-            targets = targets._replace(cluster=read_clusters(clusters, weights))
+            targets = targets._replace(cluster=read_clusters(clusters, table, weights))
 
         settings, previous = self._settings(), self._previous_fit(likelihood, resume)
         with threads(self.n_jobs) as workers:

@@ -125,7 +125,7 @@ class VBClassifier(ClassProbabilities, LabelledVB):
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         *,
-        clusters: ArrayLike | None = None,
+        clusters: Any = None,
     ) -> Self:
         """Fit the posterior.
 
@@ -137,9 +137,10 @@ class VBClassifier(ClassProbabilities, LabelledVB):
             Their labels.
         sample_weight : array-like of shape (n_samples,), default=None
             Factors on the rows' log-likelihoods; 2 counts a row twice.
-        clusters : array-like of shape (n_samples,), default=None
+        clusters : array-like, column or two columns, default=None
             Ids that are shared by rows that depend on each other, such as visits of
-            one patient. ``summary(robust=True)`` and ``alpha="auto"`` use them.
+            one patient, for the errors in ``summary``. A column of X that is named
+            here is no predictor. Two columns give two-way errors.
 
         Returns
         -------

@@ -5,10 +5,13 @@ from typing import cast
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from sk_tempered._utils.warnings import warn
 from sk_tempered.glm._estimators.documentation import documented
 from sk_tempered.glm._estimators.regressor import VBRegressor
 from sk_tempered.glm._likelihoods.negative_binomial import NegativeBinomial
 from sk_tempered.glm._likelihoods.poisson import Poisson
+
+_OVERDISPERSED = 3.0
 
 
 class CountRegressor(VBRegressor):
@@ -46,6 +49,17 @@ class TemperedVBPoissonRegressor(CountRegressor):
 
     def _likelihood(self) -> Poisson:
         return Poisson()
+
+    def _check_intervals(self) -> None:
+        check_is_fitted(self)
+        dispersion, target = self._state.dispersion or 1.0, self._state.target
+        # Pearson's statistic runs high on events of 0 and 1, which can't vary too much.
+        if dispersion > _OVERDISPERSED and target.variance > target.mean:
+            warn(
+                f"The counts have a dispersion of {dispersion:.3g}, so a Poisson "
+                "model's intervals for new ones are too narrow at any alpha. Use "
+                "TemperedVBNegativeBinomialRegressor."
+            )
 
 
 @documented

@@ -25,7 +25,7 @@ from sk_tempered._typing import Array, MatrixLike
 from sk_tempered._utils.lazy import refuse_dask
 from sk_tempered._utils.progress import iterations
 from sk_tempered._utils.validation import check_positive
-from sk_tempered.glm._data.reading import read_rows
+from sk_tempered.glm._data.reading import cluster_columns, read_rows
 from sk_tempered.glm._estimators.classifier import ClassProbabilities
 from sk_tempered.glm._estimators.documentation import documented
 from sk_tempered.glm._estimators.logistic import TemperedVBLogisticRegression
@@ -114,7 +114,7 @@ class TemperedVBLogisticRegressionCV(ClassProbabilities):
         sample_weight: ArrayLike | None = None,
         *,
         groups: ArrayLike | None = None,
-        clusters: ArrayLike | None = None,
+        clusters: Any = None,
         **params: Any,
     ) -> Self:
         """Choose ``alpha``, then fit the posterior.
@@ -130,7 +130,7 @@ class TemperedVBLogisticRegressionCV(ClassProbabilities):
         groups : array-like of shape (n_samples,), default=None
             Passed to the splitter.
         clusters : array-like of shape (n_samples,), default=None
-            Passed to the final fit, for ``summary(robust=True)``.
+            As in :class:`TemperedVBLogisticRegression`, for ``summary``.
         **params : dict
             Other metadata for the splitter, if routing is enabled.
 
@@ -150,18 +150,21 @@ class TemperedVBLogisticRegressionCV(ClassProbabilities):
         }
         model = TemperedVBLogisticRegression(**shared)
 
+        named = clusters if cluster_columns(clusters, table) else None  # no predictors
         for_splitter = self._for_splitter(groups, params)
         if groups is not None and self.cv is None:
             raise ValueError("groups needs a cv that uses them, such as GroupKFold().")
         if self.cv is None and len(classes) == 2 and self.family in ("auto", "full"):
-            path = _fit_path(model, alphas, X, labels, weights, self.verbose)
+            path = _fit_path(model, alphas, X, labels, weights, self.verbose, named)
             curve = np.array([np.average(m.loo_lpd_, weights=weights) for m in path])
         else:
             refuse_dask(f"{type(self).__name__} with folds", X)
             splitter = check_cv(self.cv, labels, classifier=True)
             folds = list(splitter.split(table.native, labels, **for_splitter))
             totals = Parallel(self.n_jobs)(
-                delayed(_score_fold)(model, alphas, X, labels, weights, *folds[k])
+                delayed(_score_fold)(
+                    model, alphas, X, labels, weights, *folds[k], named
+                )
                 for k in iterations(len(folds), "Folds", self.verbose)
             )
             curve = np.sum(totals, axis=0) / sum(
@@ -176,6 +179,11 @@ class TemperedVBLogisticRegressionCV(ClassProbabilities):
         vars(self).update({name: vars(model)[name] for name in fitted})
         self.alpha_, self.alphas_, self.lpd_path_ = best, alphas, curve
         return self
+
+    @property
+    def _table_widening(self) -> float:
+        """Undo the alpha, which was chosen for predicting."""
+        return self.alpha_
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Return how metadata reaches this estimator and its splitter.
@@ -215,11 +223,14 @@ def _fit_path(
     X: Any,
     labels: Array,
     weights: Array,
-    verbose: int = 0,
+    verbose: int,
+    clusters: Any,
 ) -> Iterator[TemperedVBLogisticRegression]:
     model = clone(template).set_params(warm_start=True)
     for k in iterations(len(alphas), "Alphas", verbose):
-        yield model.set_params(alpha=alphas[k]).fit(X, labels, weights)
+        yield model.set_params(alpha=alphas[k]).fit(
+            X, labels, weights, clusters=clusters
+        )
 
 
 def _score_fold(
@@ -230,8 +241,11 @@ def _score_fold(
     weights: Array,
     train: Array,
     test: Array,
+    clusters: Any,
 ) -> Array:
     """Return each candidate's weighted sum of held-out log-densities."""
-    path = _fit_path(template, alphas, X.take(train), labels[train], weights[train])
+    path = _fit_path(
+        template, alphas, X.take(train), labels[train], weights[train], 0, clusters
+    )
     held_out = X.take(test), labels[test]
     return np.array([weights[test] @ m.log_predictive_density(*held_out) for m in path])

@@ -1,7 +1,6 @@
 """What a fitted variational model offers, whatever its likelihood."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,14 +17,15 @@ from sk_tempered._utils.validation import (
     check_count,
     check_flag,
     check_memory,
+    check_option,
     make_generator,
 )
 from sk_tempered._utils.warnings import warn
 from sk_tempered.glm._data.reading import read_rows
 from sk_tempered.glm._engines.sparse.effects import RandomEffects
 from sk_tempered.glm._engines.sparse.slopes import notes_on_slopes
-from sk_tempered.glm._estimators.summary import Table, class_effects
 from sk_tempered.glm._gaussian.posterior import GaussianPosterior
+from sk_tempered.glm._inference.summary import Effects, Tabulation
 from sk_tempered.glm._likelihoods.base import Likelihood
 from sk_tempered.glm._predict import RowMap
 from sk_tempered.glm._result import Fit
@@ -84,20 +84,26 @@ class GaussianModel(LinearModel):
         self,
         level: float = 0.9,
         *,
-        robust: bool = False,
+        robust: bool | str = "auto",
         exponentiate: bool = False,
         reference: Any = None,
         contrasts: Mapping[str, Mapping[str, float]] | None = None,
+        shrunk: bool = False,
     ) -> Summary:
-        """Tabulate the effects by feature name.
+        """Tabulate the effects, with intervals that cover.
+
+        A learned prior serves predictions, and shrinks effects. The table sets it aside
+        for Jeffreys's prior, which gives Firth's estimate, on the rows without missing
+        cells. A prior that was stated as a number is kept.
 
         Parameters
         ----------
         level : float, default=0.9
             Probability inside each interval.
-        robust : bool, default=False
-            Use sandwich errors, which hold when the variance is not the model's, or
-            when rows depend on each other within the ``clusters`` given to ``fit``.
+        robust : "auto" or bool, default="auto"
+            False takes the model's own errors, and True sandwich errors, which hold
+            when the variance is not the model's, or when rows depend on each other
+            within ``clusters``. "auto" gives each effect the wider interval of the two.
         exponentiate : bool, default=False
             Report odds ratios or rate ratios.
         reference : label, default=None
@@ -106,39 +112,47 @@ class GaussianModel(LinearModel):
         contrasts : mapping, default=None
             Report these linear combinations of the table's rows in their place, such
             as ``{"b - a": {"b": 1, "a": -1}}``.
+        shrunk : bool, default=False
+            Show ``posterior_``, the posterior that predicts, as it is.
 
         Returns
         -------
         Summary
-            Means, sds, intervals, the probability of each sign, and ``prior_share``:
-            the posterior variance over the prior's, which is about the share by which
-            the prior has shrunk the estimate. Print it, or call its ``to_frame()``.
-            With ``random_effects``, their sds and correlations follow.
+            Estimates, errors, intervals, the probability of each sign, and
+            ``prior_share``: about the share by which a prior has shrunk the estimate.
+            Effects that the rows don't determine are NaN. A shape, and the sds and
+            correlations of any ``random_effects``, follow the effects.
         """
-        check_is_fitted(self)
-        check_flag("robust", robust)
         check_flag("exponentiate", exponentiate)
-        if robust and self._state.mixed is not None:
-            raise ValueError(
-                "robust=True doesn't work with random_effects. For sandwich errors, "
-                "fit without them and pass the grouping as clusters."
-            )
-        rows = self._terms.effects(self.posterior_.has_intercept)
-        effects, notes = class_effects(
-            *rows, getattr(self, "classes_", None), reference
-        )
+        table = self._tabulation(level, robust, shrunk)
+        with_holes = table.estimates.source != "jeffreys"
+        rows = self._terms.effects(self.posterior_.has_intercept, with_holes)
+        effects = Effects.of_classes(*rows, getattr(self, "classes_", None), reference)
         if contrasts is not None:
-            effects = effects.contrasted(contrasts)
-        if self._state.prior.is_learned.any():
-            notes.append("The learned prior has shrunk effects toward zero.")
-        summary = Table(level, robust, exponentiate).of(self._state, effects, notes)
-        return self._with_variances(summary) if contrasts is None else summary
+            return table.of(effects.contrasted(contrasts), exponentiate)
+        summary = table.of(effects, exponentiate)
+        summary = table.with_parameters(summary, self._state.likelihood)
+        return self._with_variances(summary, table.estimates.mixed)
 
-    def _with_variances(self, summary: Summary) -> Summary:
-        if (mixed := self._state.mixed) is None:
+    def _tabulation(self, level: float, robust: bool | str, shrunk: bool) -> Tabulation:
+        check_is_fitted(self)
+        check_flag("shrunk", shrunk)
+        if not isinstance(robust, bool | np.bool_):
+            check_option("robust, unless True or False,", robust, ["auto"])
+        estimates = self._state.table(shrunk)
+        widening = self._table_widening if estimates.source == "jeffreys" else 1.0
+        return Tabulation(estimates, level, robust, self._state, widening, shrunk)
+
+    @property
+    def _table_widening(self) -> float:
+        """A factor on the variances that the model itself gives the estimates."""
+        return 1.0
+
+    def _with_variances(self, summary: Summary, mixed: Any) -> Summary:
+        if mixed is None:
             return summary
         names, added = mixed.tabulate_variances(summary.level)
-        notes = ["The sds and correlations are not exponentiated."] * summary.is_ratio
+        notes = []
         if not self._state.likelihood.is_quadratic:
             notes += [
                 f"Levels of {name} are each poorly measured, so their sd may be up to "
@@ -156,12 +170,10 @@ class GaussianModel(LinearModel):
                 "class_weight counts some rows as several, which distorts the sds "
                 "between levels. To estimate them, fit without it."
             )
-        return replace(
-            summary,
-            names=summary.names + names,
-            columns={k: np.append(v, added[k]) for k, v in summary.columns.items()},
-            notes=(*summary.notes, *notes),
-        )
+        kinds = [
+            "correlation" if name.startswith("corr(") else "scale" for name in names
+        ]
+        return summary.extended(names, added, kinds, notes)
 
     def sample_joint(
         self, n: int = 1, X: MatrixLike = None, random_state: RandomStateLike = None
@@ -264,6 +276,7 @@ class GaussianModel(LinearModel):
         *columns: Array,
         exposure: ArrayLike | None = None,
         per_row: int = 1,
+        for_means: bool = False,
     ) -> Array:
         """Apply ``function(likelihood, mean, covariance, *columns)`` to X's rows."""
         check_is_fitted(self)
@@ -271,7 +284,8 @@ class GaussianModel(LinearModel):
         offset = self._log_exposure(exposure, lambda: table.n_rows)
         of_rows = partial(function, fit.likelihood)
         parts = self._terms, self._fitted(), fit.posterior, fit.mixed
-        return RowMap(of_rows, *parts, per_row).of(table, offset, *columns)
+        most = fit.max_variance if for_means else np.inf
+        return RowMap(of_rows, *parts, per_row, most).of(table, offset, *columns)
 
 
 def _without_groupings(

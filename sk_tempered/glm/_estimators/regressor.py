@@ -10,7 +10,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from sk_tempered._base import atomic
-from sk_tempered._table.inputs import check_sample_weight
+from sk_tempered._table.inputs import check_no_overflow, check_sample_weight
 from sk_tempered._table.pairing import paired
 from sk_tempered._terms.group import GroupingsLike
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
@@ -65,7 +65,7 @@ class VBRegressor(RegressorMixin, GaussianVB):
         sample_weight: ArrayLike | None = None,
         *,
         exposure: ArrayLike | None = None,
-        clusters: ArrayLike | None = None,
+        clusters: Any = None,
     ) -> Self:
         """Fit the posterior.
 
@@ -79,9 +79,10 @@ class VBRegressor(RegressorMixin, GaussianVB):
             Factors on the rows' log-likelihoods; 2 counts a row twice.
         exposure : float or array-like of shape (n_samples,), default=None
             Under a log link, the time or size over which each target accrues.
-        clusters : array-like of shape (n_samples,), default=None
+        clusters : array-like, column or two columns, default=None
             Ids that are shared by rows that depend on each other, such as visits of
-            one patient. ``summary(robust=True)`` and ``alpha="auto"`` use them.
+            one patient, for the errors in ``summary``. A column of X that is named
+            here is no predictor. Two columns give two-way errors.
 
         Returns
         -------
@@ -146,7 +147,7 @@ class VBRegressor(RegressorMixin, GaussianVB):
         std : ndarray of shape (n_samples,)
             Only with ``return_std``.
         """
-        moments = self._map(_mean_and_std, X, exposure=exposure)
+        moments = self._map(_mean_and_std, X, exposure=exposure, for_means=True)
         return (moments[:, 0], moments[:, 1]) if return_std else moments[:, 0]
 
     @paired
@@ -170,6 +171,7 @@ class VBRegressor(RegressorMixin, GaussianVB):
             Lower and upper ends. Those of counts are whole numbers that, with both
             ends included, hold at least ``level``.
         """
+        self._check_intervals()
         ends = partial(_quantiles, tail_levels(level))
         return self._map(ends, X, exposure=exposure, per_row=_NODES)
 
@@ -227,6 +229,9 @@ class VBRegressor(RegressorMixin, GaussianVB):
         predicted = gather(self.predict(X, exposure=exposure))
         return r2_score(gather(y), predicted, sample_weight=gather(sample_weight))
 
+    def _check_intervals(self) -> None:
+        """Warn if the likelihood can't follow the training targets' variance."""
+
     def _read_targets(self, y: Any, sample_weight: Any, **options: Any) -> Targets:
         y = self._likelihood().read(y)
         weights = check_sample_weight(sample_weight, len(y))
@@ -238,6 +243,7 @@ def _mean_and_std(
 ) -> Array:
     with np.errstate(over="ignore"):
         moments = likelihood.predictive_moments(mean[0], covariance[0, 0])
+    check_no_overflow(moments[:, 0])
     return moments
 
 

@@ -1,150 +1,231 @@
-"""How the estimate would vary over new samples, if the model is wrong.
+"""How the estimate would vary over new samples, if the model's variance is wrong.
 
-With H the rows' curvature, J the covariance of their total score (both tempered) and P
-the prior's precision, the robust covariance is ``S (J + P) S`` for ``S = (H + P)^-1``.
-Under a right model at alpha = 1, J is H and this is the posterior's own.
+With S the inverse information and J the covariance of the total score, that is
+``S J S``. For independent rows J sums the scores' squares, each over one less its
+leverage (HC2). For clusters it comes from leaving each out, to first order (CR3).
+
+A row or cluster has the share ``q = e'S H S e`` in the variance of an effect e, for H
+its information. Satterthwaite's degrees of freedom are ``(sum q)^2 / sum q^2``.
 """
 
 import operator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from sk_tempered._typing import Array
+from sk_tempered._utils.validation import check_memory
 from sk_tempered.glm._data.blocks import Block
-from sk_tempered.glm._data.per_row import diagonals
 from sk_tempered.glm._data.rows import Rows, Targets
-from sk_tempered.glm._elbo.evaluation import Evaluation
-from sk_tempered.glm._elbo.sums import BlockSums
-from sk_tempered.glm._gaussian.covariance import PredictorCovariance
-from sk_tempered.glm._gaussian.families import Diagonal, Family, Full
-from sk_tempered.glm._inference.jackknife import (
-    cluster_scores,
-    largest_leverage,
-    left_out,
+from sk_tempered.glm._inference.scores import Parametrisation, RowScores
+
+_FEW_EVENTS = (
+    0.5  # a predictor's variance, from which its rows' scores can't be trusted
 )
-from sk_tempered.glm._inference.loo import HIGH_LEVERAGE
-from sk_tempered.glm._inference.scores import UnderQ
-
-#: Up to this many parameters, the narrower families can afford whole matrices.
-MAX_DENSE_SIZE = 256
-_MAX_LEVERAGE = 1.0 - 1e-6
-_FEW_EVENTS = 0.5  # a predictor's variance, from which the model's own noise is added
-_CONCENTRATED = 0.9  # a cluster's leverage
-_SWAMPED = 4.0  # the jackknife's variance over that of the plain scores
-
-
-class Sandwich(NamedTuple):
-    """What the rows' scores say of the fit."""
-
-    covariance: Array | None  # the robust one, as (KD, KD), if it can be afforded
-    alpha: float  # the power at which q's average variance is the sampling variance
-    is_concentrated: bool  # whether single clusters all but determine some effects
-
-
-def sandwich(fit: Evaluation, rows: Rows) -> Sandwich:
-    """Compare the rows' scores with their curvature."""
-    alpha, shape = fit.objective.alpha, fit.point.mean.shape
-    family: Family = fit.family
-    curvature, bread, of_rows = fit.sums.curvature, fit.covariance, fit.of_rows
-    if not family.is_dense:
-        family = Full() if fit.point.mean.size <= MAX_DENSE_SIZE else Diagonal()
-        sums = BlockSums(fit.likelihood, alpha, fit.point.mean, fit.of_rows, family)
-        curvature = rows.sum(sums).curvature
-        bread = _inverse(family, curvature, fit.prior_precision)
-        of_rows = family.covariance(bread, shape)
-    under_q = UnderQ(fit.likelihood, alpha, fit.point.mean, fit.of_rows, family)
-    totals = rows.sum(partial(_row_totals, under_q, family, of_rows))
-    meat = totals.meat
-    expected, seen = np.vdot(bread, curvature), np.vdot(bread, meat)
-    is_concentrated = False
-    if rows.targets.cluster is not None:
-        if family.is_dense:  # a leverage near 1 would magnify the solver's last error
-            optimum = fit.point.mean + family.apply(bread, fit.gradient.mean)
-            under_q = replace(under_q, mean=optimum)
-        scores = cluster_scores(under_q, rows)
-        meat = _outer_sum(family, scores, rows.targets)
-        seen = np.vdot(bread, meat)
-        if family.is_dense:
-            moves = left_out(under_q, rows, scores, bread)
-            meat = _outer_sum(family, moves, rows.targets)
-            is_concentrated = largest_leverage(under_q, rows, bread) > _CONCENTRATED
-            if not (is_concentrated and np.vdot(bread, meat) > _SWAMPED * seen):
-                seen = np.vdot(bread, meat)
-    meat = meat + totals.unseen + family.from_diagonal(fit.prior_precision)
-    return Sandwich(
-        family.sandwich(bread, meat) if family.is_dense else None,
-        float(alpha * expected / max(seen, alpha * expected, 1e-300)) or 1.0,
-        is_concentrated,
-    )
-
-
-def _outer_sum(family: Family, scores: Array, targets: Targets) -> Array:
-    """Sum the clusters' outer products, with the jackknife's factor."""
-    flat = scores.reshape(len(scores), -1)
-    total = flat.T @ flat if family.is_dense else (scores**2).sum(axis=0)
-    return total * (1.0 - 1.0 / targets.n_clusters)
-
-
-def _inverse(family: Family, curvature: Array, prior_precision: Array) -> Array:
-    # The slack keeps exactly collinear columns from failing under a flat prior.
-    slack = 1e-13 * family.diagonal(curvature, prior_precision.shape)
-    return family.invert(curvature + family.from_diagonal(prior_precision + slack))[0]
+_MAX_STEPS = 50
+_TOLERANCE = 1e-7  # of conjugate gradients' residual, which a high leverage magnifies
+_LONE = 1e-9  # one less the leverage of a cluster that alone determines an effect
 
 
 @dataclass(frozen=True)
-class _Totals:
-    """Sums over rows, with matrices in the family's form."""
+class RowSandwich:
+    """Sums over independent rows."""
 
     meat: Array
-    unseen: Any  # the curvature of rows with too few events near them, or 0
+    unseen: Any  # the information of rows whose scores show no noise, or 0
+    shares: Array  # the sums of q and of its square, in two rows
 
-    def __add__(self, other: "_Totals") -> "_Totals":
-        return _Totals(*map(operator.add, vars(self).values(), vars(other).values()))
+    def __add__(self, other: "RowSandwich") -> "RowSandwich":
+        parts = map(operator.add, vars(self).values(), vars(other).values())
+        return RowSandwich(*parts)
+
+    @property
+    def dof(self) -> Array:
+        """For the intercept, each estimated column and each hyperparameter."""
+        return np.maximum(self.shares[0] ** 2 / (self.shares[1] + 1e-300), 1.0)
 
 
-def _row_totals(
-    under_q: UnderQ,
-    family: Family,
-    bread: PredictorCovariance,
+def row_sandwich(
+    model: Parametrisation,
+    rows: RowScores,
+    loadings: list[Array],
+    covariance: Array,
+    origin: Array,
+) -> RowSandwich:
+    """Sum a block's rows, given the predictors' covariances with x and each other."""
+    leverage = model.leverage(rows, covariance)
+    roots = rows.own * np.sqrt(rows.copies / (1.0 - leverage))
+    scores = rows.jacobian.pull_each(roots * rows.score)
+    # A row of leverage 1 is fitted exactly. And a log-odds or log-rate with variance v
+    # rests on about 1 / v events: with none, the scores are near zero by chance.
+    blind = np.where(leverage > 0.5, leverage**4, 0.0)
+    if not rows.likelihood.is_quadratic and rows.likelihood.is_discrete(rows.y):
+        variance = np.einsum(
+            "een->n", covariance[: model.n_contrasts, : model.n_contrasts]
+        )
+        blind = np.maximum(blind, (variance - _FEW_EVENTS).clip(0.0, 1.0))
+    unseen: Any = 0.0
+    if blind.any():
+        unseen = rows.jacobian.gram(rows.weight * rows.own * blind * rows.information)
+    shares, factor = _shares(model, rows, loadings, origin), rows.weight * rows.own
+    first = factor @ shares
+    second = factor * rows.own**2 @ np.square(shares, out=shares)
+    return RowSandwich(scores.T @ scores, unseen, np.array([first, second]))
+
+
+def _shares(
+    model: Parametrisation, rows: RowScores, loadings: list[Array], origin: Array
+) -> Array:
+    """Return each row's q at unit weight. A softmax's contrasts are pooled."""
+    n_rows, first = len(rows.y), model.n_coefficients
+    shape = n_rows, model.n_contrasts, len(origin)
+    if len(loadings) == 1:
+        (own,), out = loadings, np.empty((n_rows, 1 + first))
+        out[:, 0], out[:, 1:] = own @ origin, own
+        out *= out
+        out *= rows.information[0].T
+        return out
+    parts = [each[:, :first].reshape(shape) for each in loadings]
+    of_columns = np.array([np.dstack([part @ origin, part]) for part in parts])
+    of_parameters = np.array([each[:, first:, None] for each in loadings]).swapaxes(
+        2, 3
+    )
+    return np.hstack(
+        [
+            (each * np.einsum("efn,fnkd->enkd", rows.information, each)).sum(
+                axis=(0, 2)
+            )
+            for each in (of_columns, of_parameters)
+        ]
+    )
+
+
+class ClusterSandwich(NamedTuple):
+    """The estimate's covariance under one way of clustering."""
+
+    covariance: Array
+    dof: Array
+    unreplicated: Array  # rows that span the directions which one cluster determines
+
+
+def cluster_sandwich(
+    rows: Rows, model: Parametrisation, x: Array, bread: Array, origin: Array, way: int
+) -> ClusterSandwich:
+    """Sum the squared moves from leaving out each cluster.
+
+    One with score u and information H moves the estimate by ``S z``, where
+    ``(I - H S) z = u``. That matrix is singular if the cluster alone determines an
+    effect, as it does its own indicator's, and no such error can be measured.
+    """
+    assert rows.targets.cluster is not None
+    n_clusters = int(rows.targets.cluster[:, way].max()) + 1
+    what, advice = (
+        f"The scores of {n_clusters:,} clusters",
+        "Use fewer of them or of columns.",
+    )
+    check_memory(what, 100.0 * n_clusters * len(x), advice)
+
+    def total(function: Any, *arguments: Any) -> Array:
+        found = rows.sum(
+            partial(_by_cluster, model, x, way, partial(function, *arguments))
+        )
+        out = np.zeros((n_clusters, found.totals.shape[1]))
+        out[found.clusters] = found.totals
+        return out
+
+    def complement(z: Array) -> Array:
+        return z - total(_information_times, z @ bread)
+
+    scores, shares = np.hsplit(
+        total(_scores_and_shares, model, bread, origin), [len(x)]
+    )
+    count = np.count_nonzero(shares.any(axis=1))
+    # Each cluster's part of a probe that its own equations can't recover.
+    probe = np.sin(np.arange(1.0, len(x) + 1) ** 2) / np.sqrt(bread.diagonal())
+    probe = np.tile(probe, (n_clusters, 1))
+    lost = probe - _conjugate_gradients(complement, complement(probe), bread)
+    size = _dots(lost @ bread, lost)
+    is_lone = (size > 1e-8 * len(x)) & (
+        _dots(lost @ bread, complement(lost)) < 1e-6 * size
+    )
+    moves = _conjugate_gradients(complement, scores, bread) @ bread
+    dof = shares.sum(axis=0) ** 2 / ((shares**2).sum(axis=0) + 1e-300)
+    return ClusterSandwich(
+        moves.T @ moves * (1.0 - 1.0 / count),
+        np.maximum(dof - 1.0, 1.0),
+        (lost / np.sqrt(size + 1e-300))[is_lone[:, 0]] @ bread,
+    )
+
+
+def _conjugate_gradients(matrix: Any, right: Array, metric: Array) -> Array:
+    """Solve each cluster's system in the inner product of S. All step in one pass."""
+    z, residual, direction = np.zeros(right.shape), right, right
+    size = first = _dots(residual @ metric, residual)
+    is_open = size > 0
+    for _ in range(_MAX_STEPS):
+        if not (is_open := is_open & (size > _TOLERANCE**2 * first)).any():
+            break
+        image, move = matrix(direction), direction @ metric
+        curvature = _dots(move, image)
+        is_open &= curvature > _LONE * _dots(move, direction)
+        length = is_open * size / np.where(is_open, curvature, 1.0)
+        z, residual = z + length * direction, residual - length * image
+        previous, size = size, _dots(residual @ metric, residual)
+        direction = residual + is_open * size / (previous + 1e-300) * direction
+    return z
+
+
+def _dots(left: Array, right: Array) -> Array:
+    return np.einsum("gd,gd->g", left, right)[:, None]
+
+
+@dataclass(frozen=True)
+class _ByCluster:
+    """A row of totals for each of some clusters."""
+
+    clusters: Array
+    totals: Array
+
+    def __add__(self, other: "_ByCluster") -> "_ByCluster":
+        clusters = np.union1d(self.clusters, other.clusters)
+        totals = np.zeros((len(clusters), self.totals.shape[1]))
+        for part in self, other:
+            totals[np.searchsorted(clusters, part.clusters)] += part.totals
+        return _ByCluster(clusters, totals)
+
+
+def _by_cluster(
+    model: Parametrisation,
+    x: Array,
+    way: int,
+    function: Any,
     block: Block,
     targets: Targets,
-) -> _Totals:
-    """Sum the scores' outer products, each over one less its leverage (HC2).
-
-    A row whose leverage is near 1 is fitted exactly, and its score shows no noise.
-    There the model's own variance takes over.
-    """
-    _, gradient, curvature = under_q(block, targets)
-    own = under_q.alpha * targets.weight_of_one
-    covariance = bread.of_predictors(block)
-    leverage = own * np.einsum("jkn,jkn->n", curvature, covariance)
-    leverage /= max(len(gradient) - 1, 1)
-    rest = 1.0 - np.minimum(
-        leverage, _MAX_LEVERAGE if family.is_dense else HIGH_LEVERAGE
-    )
-    squares = family.outer(gradient) / rest + (1.0 - rest) ** 4 * curvature
-    meat = family.curvature(block, under_q.alpha * targets.weight * own * squares)
-    is_linked = family.is_dense and not under_q.likelihood.is_quadratic
-    vague = _vague_part(curvature, covariance) if is_linked else np.zeros(1)
-    unseen: Any = 0.0
-    if vague.any():
-        unseen = family.curvature(block, under_q.alpha * targets.weight * vague)
-    return _Totals(meat, unseen)
+) -> _ByCluster:
+    rows = model.scores(x, block, targets)
+    assert rows.cluster is not None
+    codes = rows.cluster[:, way]
+    clusters, index = np.unique(codes, return_inverse=True)
+    cells, shape = (index, np.arange(len(index))), (len(clusters), len(index))
+    weights = sparse.csr_array((rows.weight, cells), shape)
+    return _ByCluster(clusters, weights @ function(rows, codes))
 
 
-def _vague_part(curvature: Array, covariance: Array) -> Array:
-    """Return the part of each row's curvature that the scores are unlikely to show.
+def _information_times(moves: Array, rows: RowScores, codes: Array) -> Array:
+    shifts = rows.jacobian.times(moves[codes])
+    return rows.jacobian.pull_each(np.einsum("efn,fn->en", rows.information, shifts))
 
-    A log-odds or log-rate with variance v rests on about 1 / v events. With none, as in
-    a level whose outcomes are all alike, the scores are near zero by chance.
-    """
-    if len(curvature) == 1:
-        return curvature * (covariance - _FEW_EVENTS).clip(0.0, 1.0)
-    # A softmax's curvature is a sum over the pairs of classes.
-    own = diagonals(covariance)
-    part = curvature * (own + own[:, None] - 2.0 * covariance - _FEW_EVENTS).clip(0, 1)
-    np.einsum("kkn->kn", part)[...] = -part.sum(axis=1)
-    return part
+
+def _scores_and_shares(
+    model: Parametrisation, bread: Array, origin: Array, rows: RowScores, codes: Array
+) -> Array:
+    """Return the rows' scores, adjusted as the estimate's were, and then their q."""
+    loadings, score = rows.jacobian.loadings(bread), rows.score
+    if model.adjustment_scale:
+        covariance = np.array([rows.jacobian.times(each) for each in loadings])
+        score = score + model.adjustment_scale * model.adjustment(rows, covariance)
+    shares = rows.own[:, None] * _shares(model, rows, loadings, origin)
+    return np.hstack([rows.jacobian.pull_each(score), shares])

@@ -30,6 +30,17 @@ class ParameterTerms(NamedTuple):
     information: Array
 
 
+class Scores(NamedTuple):
+    """Log p, with its (E, n) gradient and (E, E, n) negated Hessian.
+
+    They are by the K predictors, and then by the hyperparameters that are estimated.
+    """
+
+    value: Array
+    score: Array
+    information: Array
+
+
 class Likelihood(Parametrised, ABC):
     """The distribution of a target, given K linear predictors."""
 
@@ -56,6 +67,36 @@ class Likelihood(Parametrised, ABC):
     @abstractmethod
     def log_density(self, y: Array, predictor: Array) -> Array:
         """Return log p. Rows lie along the last axis, and any classes before them."""
+
+    def scores(self, y: Array, predictor: Array) -> Scores:
+        """Return them at (K, n) predictors, for a table of effects."""
+        raise TypeError(f"{type(self).__name__} has no table of its own.")
+
+    def bias_adjustment(self, y: Array, predictor: Array, covariance: Array) -> Array:
+        """Return Firth's addition to those scores, given their (E, E, n) covariance."""
+        raise TypeError(f"{type(self).__name__} has no table of its own.")
+
+    @property
+    def n_estimated(self) -> int:
+        """How many hyperparameters a table estimates: all, or none."""
+        return 0 if self.is_quadratic else len(self.parameters)
+
+    @property
+    def has_known_noise(self) -> bool:
+        """Whether the user gave y's variance, so that weights are precisions."""
+        return False
+
+    def is_discrete(self, y: Array) -> bool:
+        """Tell whether these targets are events, whose mean gives their variance."""
+        return self.saturates
+
+    def has_free_scale(self, y: Array) -> bool:
+        """Tell whether a table must take the scale of y's variance from residuals."""
+        return False
+
+    def with_dispersion(self, dispersion: float) -> Self:
+        """Return a copy whose variance is that many times this one's, if it can be."""
+        return self
 
     def log_probabilities(self, mean: Array, covariance: Array) -> Array:
         """Return the classes' predictive log-probabilities, as (n, classes)."""

@@ -31,6 +31,9 @@ class CountLikelihood(ScalarLikelihood):
             raise ValueError(f"y has a negative count: {counts.min():g}.")
         return counts
 
+    def is_discrete(self, y: Array) -> bool:
+        return not (y % 1).any()
+
     def log_density(self, y: Array, predictor: Array) -> Array:
         return self.log_kernel(y, predictor) + self.log_constant(y)
 

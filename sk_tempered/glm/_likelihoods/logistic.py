@@ -37,6 +37,9 @@ class Logistic(ScalarLikelihood):
         error = expit(-sign * predictor)
         return sign * error, error * expit(sign * predictor)
 
+    def link_curvature(self, predictor: Array) -> Array:
+        return -np.tanh(0.5 * predictor)
+
     def distribution(self, predictor: Array) -> Any:
         return stats.bernoulli(expit(predictor))
 

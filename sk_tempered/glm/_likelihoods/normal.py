@@ -54,6 +54,18 @@ class Normal(ScalarLikelihood):
     def curvature_exponents(self) -> Array:
         return np.array([-2.0])
 
+    @property
+    def has_known_noise(self) -> bool:
+        return self.known_variance is not None
+
+    def has_free_scale(self, y: Array) -> bool:
+        return self.known_variance is None
+
+    def with_dispersion(self, dispersion: float) -> Self:
+        return self.at(
+            (self.parameters + 0.5 * math.log(dispersion)).clip(*self.bounds)
+        )
+
     def log_density(self, y: Array, predictor: Array) -> Array:
         return -0.5 * (y - predictor) ** 2 / self.noise_variance - self._log_normaliser
 

@@ -36,6 +36,10 @@ class Poisson(CountLikelihood):
             value = np.where(y > _LARGE, saturated + y * (excess - surplus), value)
         return Expectations(value, y - rate, rate)
 
+    def has_free_scale(self, y: Array) -> bool:
+        """Amounts and shares are in a unit that says nothing of their variance."""
+        return not self.is_discrete(y)
+
     def log_kernel(self, y: Array, predictor: Array) -> Array:
         return y * predictor - np.exp(predictor)
 

@@ -5,12 +5,17 @@ A subclass writes ``log_density``, ``derivatives`` and, for a regressor,
 """
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from sk_tempered._typing import Array
-from sk_tempered.glm._likelihoods.base import Expectations, Likelihood, ParameterTerms
+from sk_tempered.glm._likelihoods.base import (
+    Expectations,
+    Likelihood,
+    ParameterTerms,
+    Scores,
+)
 from sk_tempered.glm._likelihoods.quadrature import (
     NODES,
     WEIGHTS,
@@ -19,6 +24,7 @@ from sk_tempered.glm._likelihoods.quadrature import (
 )
 
 _STEP = 1e-4  # of central differences in a hyperparameter
+_WIDE_STEP = 1e-2  # of those of a derivative, which may itself be a difference
 _BISECTIONS = 64
 
 
@@ -58,6 +64,45 @@ class ScalarLikelihood(Likelihood):
         rises = [value(step) - value(-step) for step in steps]
         score = np.reshape(rises, (len(steps), len(y))) / (2.0 * _STEP)
         return ParameterTerms(score, score**2)
+
+    def scores(self, y: Array, predictor: Array) -> Scores:
+        (at,), size = predictor, 1 + self.n_estimated
+        score, information = np.empty((size, len(y))), np.empty((size, size, len(y)))
+        score[0], information[0, 0] = self.derivatives(y, at)
+        if size > 1:
+            score[1:] = self._parameter_score(y, at)
+            for j, (ahead, behind) in enumerate(self._neighbours(), 1):
+                falls = [
+                    np.vstack(
+                        [each.derivatives(y, at)[0], each._parameter_score(y, at)]
+                    )
+                    for each in (behind, ahead)
+                ]
+                information[j] = information[:, j] = np.subtract(*falls) / (
+                    2.0 * _WIDE_STEP
+                )
+        return Scores(self.log_density(y, at), score, information)
+
+    def bias_adjustment(self, y: Array, predictor: Array, covariance: Array) -> Array:
+        """Return a generalised linear model's, and Cox and Reid's for the rest."""
+        (at,), half = predictor, 0.5 * covariance[0, 0]
+        rows = [half * self.derivatives(y, at)[1] * self.link_curvature(at)]
+        for ahead, behind in self._neighbours() if self.n_estimated else ():
+            fall = behind.derivatives(y, at)[1] - ahead.derivatives(y, at)[1]
+            rows.append(half * fall / (2.0 * _WIDE_STEP))
+        return np.array(rows)
+
+    def link_curvature(self, predictor: Array) -> Array | float:
+        """Return the second derivative of y's mean by the predictor, over the first."""
+        return float(self.has_log_link)
+
+    def _neighbours(self) -> list[tuple[Self, Self]]:
+        """Return copies a step above and below, for each hyperparameter."""
+        steps, here = _WIDE_STEP * np.eye(len(self.parameters)), self.parameters
+        return [(self.at(here + step), self.at(here - step)) for step in steps]
+
+    def _parameter_score(self, y: Array, predictor: Array) -> Array:
+        return self.parameter_terms(y, predictor, np.zeros(len(y))).score
 
     def log_predictive(self, y: Array, mean: Array, variance: Array) -> Array:
         """Return ``log E[p(y | predictor)]``."""

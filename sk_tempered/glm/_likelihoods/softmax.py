@@ -15,7 +15,7 @@ from sk_tempered._storage import record
 from sk_tempered._typing import Array
 from sk_tempered.glm._data.per_row import diagonals, is_diagonal, written_out
 from sk_tempered.glm._likelihoods import many_classes
-from sk_tempered.glm._likelihoods.base import Expectations, Likelihood
+from sk_tempered.glm._likelihoods.base import Expectations, Likelihood, Scores
 
 _FEW_CLASSES = 10  # up to here, every class can afford many points of its own
 _PREDICT_POINTS = 512
@@ -97,6 +97,21 @@ class Softmax(Likelihood):
 
     def gradient(self, y: Array, predictor: Array) -> Array:
         return (np.arange(self.n_outputs)[:, None] == y) - softmax(predictor, axis=0)
+
+    def scores(self, y: Array, predictor: Array) -> Scores:
+        proba = softmax(predictor, axis=0)
+        information = proba * (np.eye(self.n_outputs)[:, :, None] - proba[:, None])
+        return Scores(
+            self.log_density(y, predictor), self.gradient(y, predictor), information
+        )
+
+    def bias_adjustment(self, y: Array, predictor: Array, covariance: Array) -> Array:
+        """Return half the gradient of ``tr(covariance information)``."""
+        proba = softmax(predictor, axis=0)
+        excess = diagonals(covariance) - 2.0 * np.einsum(
+            "jkn,kn->jn", covariance, proba
+        )
+        return 0.5 * proba * (excess - (proba * excess).sum(axis=0))
 
     def log_probabilities(self, mean: Array, covariance: Array) -> Array:
         if self.n_outputs > _FEW_CLASSES:

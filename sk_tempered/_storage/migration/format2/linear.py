@@ -13,7 +13,7 @@ from sk_tempered._storage.records import tagged
 
 _KEPT = (
     "likelihood prior family posterior columns target sites subspace n_clusters "
-    "dispersion robust"
+    "dispersion"
 )
 
 
@@ -45,8 +45,23 @@ def _variational(state: State) -> State:
         name = (mixed := dict(mixed)).pop("likelihood_parameter", None)
         mixed["parameter_names"] = (name,) if name else ()
     fit = {name: state["_state"].get(name) for name in _KEPT.split()}
-    state["_state"] = tagged("glm.fit", **fit, mixed=mixed)
+    estimates = _estimates(fit, state["_state"].get("robust"))
+    state["_state"] = tagged("glm.fit", **fit, mixed=mixed, estimates=estimates)
     return state
+
+
+def _estimates(fit: State, robust: Any) -> State | None:
+    """Keep the table that the fit gave: its posterior, and a sandwich if asked."""
+    if robust is None:
+        return None
+    dof = fit["n_clusters"] - 1.0 if fit["n_clusters"] else np.inf
+    return tagged(
+        "glm.estimates",
+        source="stated" if fit["prior"]["scales"] is None else "learned",
+        model=tagged("glm.error", coefficients=fit["posterior"]),
+        sandwiches=[tagged("glm.error", coefficients=robust, dof=dof)],
+        prefers_sandwich=False,
+    )
 
 
 @upgrades("ARDLogisticSAEM", "LangevinLogisticRegression")

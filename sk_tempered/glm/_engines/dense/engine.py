@@ -1,26 +1,26 @@
 """The engine for models whose coefficients all fit in one family's matrices."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from sk_tempered._typing import Array
 from sk_tempered._utils.validation import check_memory
-from sk_tempered.glm._data.blocks import Block, DenseBlock
+from sk_tempered.glm._data.blocks import DenseBlock
 from sk_tempered.glm._data.coordinates import Coordinates
-from sk_tempered.glm._data.rows import LocalRows, Rows, Targets
+from sk_tempered.glm._data.rows import LocalRows, Rows
 from sk_tempered.glm._elbo.evaluation import Evaluation
 from sk_tempered.glm._elbo.objective import Objective, kappa
 from sk_tempered.glm._elbo.quadratic import Quadratic
 from sk_tempered.glm._engines.dense.minibatch import solve_sgd
 from sk_tempered.glm._engines.dense.newton import HISTORY, NaturalAscent, Solution
 from sk_tempered.glm._engines.dense.search import Start, make_solver, search
-from sk_tempered.glm._gaussian.covariance import DenseCovariance, PredictorCovariance
-from sk_tempered.glm._gaussian.families import FAMILIES, Family, Full
+from sk_tempered.glm._gaussian.covariance import DenseCovariance
+from sk_tempered.glm._gaussian.families import FAMILIES
 from sk_tempered.glm._gaussian.posterior import GaussianPosterior
 from sk_tempered.glm._gaussian.subspace import Subspace, SubspaceCovariance
-from sk_tempered.glm._inference.loo import HIGH_LEVERAGE
-from sk_tempered.glm._inference.sandwich import sandwich
+from sk_tempered.glm._inference.loo import BlockSites
+from sk_tempered.glm._inference.tempering import suggested_alpha
 from sk_tempered.glm._likelihoods.scalar import ScalarLikelihood
 from sk_tempered.glm._priors.base import Prior
 from sk_tempered.glm._result import Fit, Result, RowSites
@@ -88,7 +88,7 @@ class DenseEngine:
 
     def suggested_alpha(self) -> float:
         """Return the power at which q's average variance is the sampling variance."""
-        return sandwich(self._solution.evaluation, self._rows).alpha
+        return suggested_alpha(self._solution.evaluation, self._rows)
 
     def result(self) -> Result:
         """Return the last fit, in the set-up's coordinates."""
@@ -98,15 +98,12 @@ class DenseEngine:
             final.likelihood,
             setup.prior.at(final.prior.parameters),
             self._family,
-            self._posterior(final.family, final.covariance),
+            self._posterior(),
             setup.columns,
             setup.target,
             final.sites,
             self._subspace,
         )
-        is_whole = final.likelihood.has_density and self._objective.summed is None
-        if is_whole and (matrix := sandwich(final, self._rows).covariance) is not None:
-            fit = replace(fit, robust=self._posterior(Full(), matrix))
         return Result(
             fit,
             self._all_columns,
@@ -117,10 +114,10 @@ class DenseEngine:
             None if solution.converged else _advice(self._settings, solution),
         )
 
-    def _posterior(self, family: Family, matrix: Array) -> GaussianPosterior:
+    def _posterior(self) -> GaussianPosterior:
         final, coordinates = self._solution.evaluation, self._setup.coordinates
         mean, subspace = final.point.mean, self._subspace
-        covariance = family.covariance(matrix, mean.shape)
+        covariance = final.family.covariance(final.covariance, mean.shape)
         if subspace is None:
             return GaussianPosterior(mean, covariance, coordinates)
         assert isinstance(covariance, DenseCovariance)
@@ -227,31 +224,5 @@ def _row_sites(fit: Evaluation, rows: Rows) -> RowSites | None:
         inverse = fit.inverse_curvature
         step = family.apply(inverse, fit.gradient.mean)
         product = step, family.covariance(inverse, mean.shape)
-    of_block = _Sites(likelihood, fit.objective.alpha, mean, fit.of_rows, product)
+    of_block = BlockSites(likelihood, fit.objective.alpha, mean, fit.of_rows, product)
     return RowSites(*rows.map(of_block).T)
-
-
-@dataclass(frozen=True)
-class _Sites:
-    """Maps a block to its :class:`RowSites`, as columns."""
-
-    likelihood: ScalarLikelihood
-    alpha: float
-    location: Array  # with `covariance`, the q at which the sites are measured
-    covariance: PredictorCovariance
-    product: tuple[Array, PredictorCovariance] | None  # for rows of high leverage
-
-    def __call__(self, block: Block, targets: Targets) -> Array:
-        y, counted = targets.y, targets.weight > 0
-        mean = block.times(self.location)[0] + targets.offset
-        variance = self.covariance.of_predictors(block)[0, 0]
-        expected = self.likelihood.expect(y, mean * counted, variance * counted)
-        slope, precision = self.alpha * targets.weight_of_one * np.array(expected[1:])
-        is_high = precision * variance > HIGH_LEVERAGE
-        max_leverage = np.full(len(y), HIGH_LEVERAGE)
-        if self.product is not None and is_high.any():
-            step, exact = self.product
-            shift, max_leverage[:] = block.times(step)[0] * is_high, 1.0 - 1e-14
-            mean, slope = mean + shift, slope - precision * shift
-            variance = np.where(is_high, exact.of_predictors(block)[0, 0], variance)
-        return np.array([mean, variance, slope, precision, max_leverage]).T

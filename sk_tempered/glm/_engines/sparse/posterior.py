@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 from typing import Any
 
@@ -53,6 +54,13 @@ class MixedPosterior:
     def n_fixed(self) -> int:
         return len(self.mean) - len(self.factor.pattern.diagonal)
 
+    @cached_property
+    def central_covariances(self) -> list[Array]:
+        """Those between levels, at the posterior medians of their parameters."""
+        middle = self.variances.at(np.zeros((1, len(self.variances.table))))[0]
+        own = split(self.components, middle)[:-1]
+        return list(map(Component.covariance, self.components, own))
+
     def predictors(
         self, design: Design, coordinates: Coordinates, per_row: int
     ) -> Iterator[tuple[slice, Array, Array]]:
@@ -76,9 +84,7 @@ class MixedPosterior:
         loadings = X @ self.loadings[:p] + Z @ self.loadings[p:]
         variance = np.einsum("ij,ij->i", loadings, loadings)
         variance += self.factor.quadratic_forms(positions, z)
-        for term, covariance in zip(terms, self.covariances, strict=True):
-            new = term.values[term.codes < 0]
-            variance[term.codes < 0] += np.einsum("ia,ab,ib->i", new, covariance, new)
+        variance += new_level_variance(terms, self.covariances)
         return X @ self.mean[:p] + Z @ self.mean[p:], variance
 
     def sample(
@@ -185,6 +191,14 @@ class MixedPosterior:
             np.hstack([at[np.maximum(term.codes, 0)] for at, term in pairs]),
             np.hstack([term.values * (term.codes[:, None] >= 0) for term in terms]),
         )
+
+
+def new_level_variance(levels: Sequence[Levels], covariances: Sequence[Array]) -> Any:
+    """Return what rows' new levels add to their predictors' variances."""
+    return sum(
+        (codes < 0) * np.einsum("ia,ab,ib->i", values, covariance, values)
+        for (codes, values, _), covariance in zip(levels, covariances, strict=True)
+    )
 
 
 def _sampled_term(

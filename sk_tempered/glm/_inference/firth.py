@@ -1,0 +1,219 @@
+"""Firth's estimate, by Newton's method on the adjusted score.
+
+Under a canonical link that is the mode under Jeffreys's prior. It has no first-order
+bias, is finite under separation, and is the same however the columns are coded.
+"""
+
+import operator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sk_tempered._typing import Array
+from sk_tempered.glm._data.blocks import Block
+from sk_tempered.glm._data.rows import Rows, Targets
+from sk_tempered.glm._gaussian.families import Full
+from sk_tempered.glm._inference.sandwich import RowSandwich, row_sandwich
+from sk_tempered.glm._inference.scores import Parametrisation
+
+_MAX_STEPS = 200
+_HALVINGS = 40
+_TOLERANCE = 1e-6  # of a step, in standard errors
+_ROUNDED = 1e-3  # accepted in its place once steps no longer shrink
+_LINEAR = 0.03  # a change of a predictor, or a leverage, that hardly moves the weights
+
+
+class Penalty(NamedTuple):
+    """Independent normal priors on x, with a precision of zero where there is none."""
+
+    mean: Array
+    precision: Array  # over alpha
+
+
+class Solution(NamedTuple):
+    """An estimate, with what its last pass measured."""
+
+    x: Array
+    bread: Array  # the inverse information, at a dispersion of 1
+    dispersion: float
+    residual_dof: float  # inf if the dispersion is known
+    n_rows: float
+    sandwich: RowSandwich
+    converged: bool
+
+
+@dataclass(frozen=True)
+class _Sums:
+    """What one pass adds up."""
+
+    value: float
+    score: Array
+    adjustment: Array
+    information: Array
+    stiffness: Any  # what the adjustment adds to that, about, or 0
+    pearson: float
+    n_rows: float
+    extremes: list[tuple[float, float]]  # each block's largest variance and leverage
+    sandwich: Any
+
+    def __add__(self, other: "_Sums") -> "_Sums":
+        return _Sums(*map(operator.add, vars(self).values(), vars(other).values()))
+
+
+@dataclass(frozen=True)
+class Firth:
+    """The estimating equations of some rows."""
+
+    rows: Rows
+    model: Parametrisation
+    penalty: Penalty
+    has_free_scale: bool
+    origin: Array  # the row of Z at which the user's intercept is the predictor
+
+    def start(self, x: Array) -> tuple[Array, Array]:
+        """Return x with the information there."""
+        return x, self._pass(x, np.zeros((len(x), len(x))), False).information
+
+    def solve(self, x: Array, information: Array, is_near: bool) -> Solution:
+        """Start from x and a guess at the information, which ``is_near`` if good."""
+        bread, dispersion, length = self._inverse(x, information, 1.0), 1.0, np.inf
+        for _ in range(_MAX_STEPS):
+            sums = self._pass(x, bread, measures=is_near)
+            dispersion, dof = self._dispersion(sums, bread)
+            before, bread = bread, self._inverse(x, sums.information, dispersion)
+            pull = dispersion * sums.adjustment
+            slope = sums.score + pull + self._log_prior(x, dispersion)[1]
+            stiff = sums.information + sums.stiffness
+            step = self._step(
+                x,
+                self._inverse(x, stiff, dispersion)
+                if np.ndim(sums.stiffness)
+                else bread,
+                slope,
+            )
+            last, length = length, abs(step @ slope / dispersion) ** 0.5
+            variance, leverage = np.max(sums.extremes, axis=0)
+            # With many rows the equations are all but linear, and one step is the last.
+            is_linear = max(length * (dispersion * variance) ** 0.5, leverage) < _LINEAR
+            is_done = length < _TOLERANCE or last <= length < _ROUNDED
+            is_done |= is_linear and length < 0.01 * sums.n_rows**0.5
+            is_settled = np.allclose(before.diagonal(), bread.diagonal(), _LINEAR, 0.0)
+            if is_done and is_near and is_settled:
+                measured = dispersion, dof, sums.n_rows, sums.sandwich
+                return Solution(x + step, bread, *measured, True)
+            if not (is_linear or length < _ROUNDED):
+                step = self._shortened(x, step, sums.value, pull, dispersion)
+            x, is_near = x + step, is_done or is_linear or length < 30 * _TOLERANCE
+        return self.measure(x, sums.information)._replace(converged=False)
+
+    def measure(self, x: Array, information: Array | None = None) -> Solution:
+        """Measure the errors at x, without moving it."""
+        information = self.start(x)[1] if information is None else information
+        sums = self._pass(x, bread := self._inverse(x, information, 1.0), True)
+        dispersion, dof = self._dispersion(sums, bread)
+        return Solution(x, bread, dispersion, dof, sums.n_rows, sums.sandwich, True)
+
+    def _pass(self, x: Array, bread: Array, measures: bool) -> _Sums:
+        origin = self.origin if measures else None
+        return self.rows.sum(partial(_sums, self.model, x, bread, origin))
+
+    def _dispersion(self, sums: _Sums, bread: Array) -> tuple[float, float]:
+        """Return Pearson's estimate and its degrees of freedom, unless it is known."""
+        if not self.has_free_scale:
+            return 1.0, np.inf
+        shrunk = bread.diagonal() @ self.penalty.precision
+        dof = sums.n_rows - self.model.n_coefficients + shrunk
+        if dof < 1e-6:
+            return 1.0, 0.0
+        return max(sums.pearson / dof, 1e-100), dof
+
+    def _log_prior(self, x: Array, dispersion: float) -> tuple[float, Array, Array]:
+        """Return the penalty and the hyperprior, with their gradient and curvature."""
+        curvature, first = (
+            dispersion * self.penalty.precision,
+            self.model.n_coefficients,
+        )
+        gradient = -curvature * (x - self.penalty.mean)
+        value = 0.5 * gradient @ (x - self.penalty.mean)
+        if first < len(x):
+            more, gradient[first:], curvature[first:] = self.model.likelihood_at(
+                x
+            ).log_hyperprior()
+            value += more
+        return value, gradient, curvature
+
+    def _inverse(self, x: Array, information: Array, dispersion: float) -> Array:
+        """Invert, with as much of a ridge as it takes: far out, log p isn't concave."""
+        matrix = information + np.diag(self._log_prior(x, dispersion)[2])
+        ridge = np.diag(np.abs(matrix.diagonal()) + 1e-300)
+        for share in 0.0, *np.geomspace(1e-14, 1e2, 17):
+            with suppress(np.linalg.LinAlgError):
+                return Full().invert(matrix + share * ridge)[0]
+        raise np.linalg.LinAlgError("The information is not finite.")
+
+    def _step(self, x: Array, inverse: Array, slope: Array) -> Array:
+        """Return Newton's step, which moves no hyperparameter far or out of bounds."""
+        step, first = inverse @ slope, self.model.n_coefficients
+        if first < len(x):
+            step /= np.abs(step[first:]).max(initial=1.0)
+            step[first:] = (x + step)[first:].clip(*self.model.likelihood.bounds) - x[
+                first:
+            ]
+        return step
+
+    def _shortened(
+        self, x: Array, step: Array, value: float, pull: Array, dispersion: float
+    ) -> Array:
+        """Halve a step until it gains, with the adjustment held as it is."""
+        floor = value + self._log_prior(x, dispersion)[0] - 1e-11 * abs(value)
+        for _ in range(_HALVINGS):
+            found = self.rows.sum(partial(_value, self.model, x + step))
+            if found + pull @ step + self._log_prior(x + step, dispersion)[0] >= floor:
+                break
+            step = step / 2
+        return step
+
+
+def _value(model: Parametrisation, x: Array, block: Block, targets: Targets) -> float:
+    with np.errstate(all="ignore"):
+        rows = model.scores(x, block, targets)
+        return rows.weight @ rows.value
+
+
+def _sums(
+    model: Parametrisation,
+    x: Array,
+    bread: Array,
+    origin: Array | None,
+    block: Block,
+    targets: Targets,
+) -> _Sums:
+    """Sum a block and, given the ``origin``, its part of the sandwich."""
+    rows = model.scores(x, block, targets)
+    jacobian, weight = rows.jacobian, rows.weight
+    loadings = jacobian.loadings(bread)
+    covariance = np.array([jacobian.times(each) for each in loadings])
+    leverage = model.leverage(rows, covariance)
+    information, stiffness = weight * rows.information, 0.0
+    if rows.likelihood.saturates and leverage.max(initial=0.0) > _LINEAR:
+        # Firth's term is like more rows, without whose curvature steps can cycle.
+        stiffness = jacobian.gram(information * leverage)
+    variance = (
+        0.0 if rows.likelihood.is_quadratic else covariance[0, 0].max(initial=0.0)
+    )
+    return _Sums(
+        weight @ rows.value,
+        jacobian.pull(weight * rows.score),
+        jacobian.pull(weight * model.adjustment(rows, covariance)),
+        jacobian.gram(information),
+        stiffness,
+        weight @ (rows.score[0] ** 2 / np.maximum(rows.information[0, 0], 1e-200)),
+        rows.copies.sum(),
+        [(variance, leverage.max(initial=0.0))],
+        0
+        if origin is None
+        else row_sandwich(model, rows, loadings, covariance, origin),
+    )
