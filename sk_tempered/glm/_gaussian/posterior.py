@@ -52,7 +52,7 @@ class GaussianPosterior(Stored, Posterior):
             origin = coordinates.block(np.zeros((1, len(unit))))
             at_origin = diagonals(self._spread.of_predictors(origin))
             variances = np.hstack([at_origin, variances])
-        return self._squeeze(np.sqrt(variances))
+        return self._squeeze(np.sqrt(np.maximum(variances, 0.0)))
 
     @property
     def has_intercept(self) -> bool:

@@ -24,6 +24,7 @@ _HALVINGS = 40
 _TOLERANCE = 1e-6  # of a step, in standard errors
 _ROUNDED = 1e-3  # accepted in its place once steps no longer shrink
 _LINEAR = 0.03  # a change of a predictor, or a leverage, that hardly moves the weights
+_TRUSTED = 2.0  # the longest move of the predictors that Firth's term rests on
 
 
 class Penalty(NamedTuple):
@@ -75,7 +76,7 @@ class Firth:
 
     def start(self, x: Array) -> tuple[Array, Array]:
         """Return x with the information there."""
-        return x, self._pass(x, np.zeros((len(x), len(x))), False).information
+        return x, self.rows.sum(partial(_information, self.model, x))
 
     def solve(self, x: Array, information: Array, is_near: bool) -> Solution:
         """Start from x and a guess at the information, which ``is_near`` if good."""
@@ -104,15 +105,19 @@ class Firth:
             if is_done and is_near and is_settled:
                 measured = dispersion, dof, sums.n_rows, sums.sandwich
                 return Solution(x + step, bread, *measured, True)
+            if length * (dispersion * variance) ** 0.5 > _TRUSTED:
+                reach = self.rows.sum(partial(_reach, self.model, x, bread, step))
+                step = step / max(reach**0.25 / _TRUSTED, 1.0)
             if not (is_linear or length < _ROUNDED):
                 step = self._shortened(x, step, sums.value, pull, dispersion)
             x, is_near = x + step, is_done or is_linear or length < 30 * _TOLERANCE
-        return self.measure(x, sums.information)._replace(converged=False)
+            if variance and not is_linear:  # or leverages lag behind, and steps cycle
+                bread = self._inverse(*self.start(x), dispersion)
+        return self.measure(x)._replace(converged=False)
 
-    def measure(self, x: Array, information: Array | None = None) -> Solution:
+    def measure(self, x: Array) -> Solution:
         """Measure the errors at x, without moving it."""
-        information = self.start(x)[1] if information is None else information
-        sums = self._pass(x, bread := self._inverse(x, information, 1.0), True)
+        sums = self._pass(x, bread := self._inverse(*self.start(x), 1.0), True)
         dispersion, dof = self._dispersion(sums, bread)
         return Solution(x, bread, dispersion, dof, sums.n_rows, sums.sandwich, True)
 
@@ -183,6 +188,28 @@ def _value(model: Parametrisation, x: Array, block: Block, targets: Targets) -> 
         return rows.weight @ rows.value
 
 
+def _information(
+    model: Parametrisation, x: Array, block: Block, targets: Targets
+) -> Array:
+    rows = model.scores(x, block, targets)
+    return rows.jacobian.gram(rows.weight * rows.information)
+
+
+def _reach(
+    model: Parametrisation,
+    x: Array,
+    bread: Array,
+    step: Array,
+    block: Block,
+    targets: Targets,
+) -> float:
+    """Sum the fourth powers of the predictors' moves, weighted by their leverages."""
+    rows = model.scores(x, block, targets)
+    covariance = np.array(list(map(rows.jacobian.times, rows.jacobian.loadings(bread))))
+    squares = (rows.jacobian.times(step)[: model.n_contrasts] ** 2).sum(axis=0)
+    return (rows.copies * model.leverage(rows, covariance)) @ squares**2
+
+
 def _sums(
     model: Parametrisation,
     x: Array,
@@ -202,7 +229,7 @@ def _sums(
         # Firth's term is like more rows, without whose curvature steps can cycle.
         stiffness = jacobian.gram(information * leverage)
     variance = (
-        0.0 if rows.likelihood.is_quadratic else covariance[0, 0].max(initial=0.0)
+        0.0 if rows.likelihood.is_quadratic else covariance.trace().max(initial=0.0)
     )
     return _Sums(
         weight @ rows.value,

@@ -234,16 +234,15 @@ class Tabulation:
         """Say in one line which prior and which errors the table shows."""
         estimates, fit = self.estimates, self.fit
         is_posterior = estimates.source in ("stated", "learned")
-        has_stated = (
-            estimates.prior_std is not None and np.isfinite(estimates.prior_std).any()
-        )
         if not is_posterior:
-            prior = (
-                "Unshrunk estimates (Jeffreys's prior"
-                + ", or the stated one" * has_stated
-                + ")"
-            )
-            prior += ", from the rows' sums" * (estimates.source == "summed")
+            prior = "Unshrunk estimates under Jeffreys's prior"
+            if (
+                estimates.prior_std is not None
+                and np.isfinite(estimates.prior_std).any()
+            ):
+                prior += ", but for the stated ones"
+            if estimates.source == "summed":
+                prior += ", from the rows' sums"
         elif estimates.source == "stated":
             prior = "The posterior under the stated prior"
         else:
