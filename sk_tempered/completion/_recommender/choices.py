@@ -88,5 +88,5 @@ class Choices:
         One average observation is added, so that a row with none follows popularity.
         """
         places = rows.pattern_product(self.projection) + self.average
-        chances = (places.astype(np.float32) @ loadings.T).astype(np.float64)
+        chances = places.astype(np.float32) @ loadings.T
         return chances.clip(_LEAST_CHANCE, 1.0, out=chances)

@@ -21,7 +21,7 @@ from sk_tempered.completion._solver.moments import Moments, every_cell
 
 _SCORES_PER_BLOCK = 2**20
 _LOGISTIC_SLOPE = 1.702  # within 0.01 of the normal distribution function, and quicker
-_LARGEST_LOG_ODDS = 500.0
+_LARGEST_LOG_ODDS = 60.0  # whose odds, times the least chance, float32 still holds
 _AVERAGE_VALUES = 5.0  # added to a row's own, since a few favourites are not its mean
 
 
@@ -129,6 +129,7 @@ def by_relevance(model: Model, columns: Candidates) -> Ranking:
     )
     if not isinstance(columns.codes, slice):
         loadings = loadings[columns.codes] * (columns.codes >= 0)[:, None]
+    means = columns.moments.mean.astype(np.float32)  # the scores only rank
 
     def score(rows: IdTable, _: int) -> Array:
         chances = choices.chances(rows.cells, loadings)
@@ -144,8 +145,11 @@ def by_relevance(model: Model, columns: Candidates) -> Ranking:
         vectors *= (
             -_LOGISTIC_SLOPE * np.sqrt(rows.precision / distribution.variance)[:, None]
         )
-        against = np.minimum(vectors @ columns.moments.mean.T, _LARGEST_LOG_ODDS)
-        return np.divide(chances, 1 + np.exp(against, out=against), out=chances)
+        against = vectors.astype(np.float32) @ means.T
+        against.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS, out=against)
+        np.exp(against, out=against)
+        against += 1
+        return np.divide(chances, against, out=chances)
 
     return Ranking(score)
 
