@@ -107,7 +107,7 @@ def test_softmax_is_exported_as_departures_from_the_mean():
     model = Logistic(prior_scale=10.0).fit(X, GRADES)
     data, table = export(model, X, GRADES), model.summary().to_frame()
     for label in "abc":
-        draws = data.posterior["coef"].sel(label=label, feature="dose")
+        draws = data.posterior["coef"].sel({"class": label, "feature": "dose"})
         mean, std = table.loc[f"{label}: dose", ["mean", "std"]]
         assert std < 0.5
         assert float(draws.mean()) == pytest.approx(mean, abs=5 * std / 4000**0.5)

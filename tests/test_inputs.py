@@ -16,7 +16,6 @@ from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
 import sk_tempered as sk
-from sk_tempered._table.inputs import check_numeric_columns
 from tests import zoo
 from tests.glm.problems import simulate
 
@@ -65,65 +64,51 @@ def test_tables_give_the_result_of_their_values(name):
         (xarray.DataArray(X), xarray.DataArray(y)),
         (pa.table(frame(X)), pa.chunked_array([y[:7], y[7:]])),
         (pl.DataFrame(X).cast(pl.Int8), pl.Series(y)),
-        (frame(X).astype({"a": "category", "b": "Int8", "c": "double[pyarrow]"}), y),
+        (frame(X).astype({"a": "Int64", "b": "Int8", "c": "double[pyarrow]"}), y),
         (frame(X).map(Decimal), y.tolist()),
         (X.astype(object), y),
     ]:
         assert_allclose(fit_and_predict(model, table, target), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_missing_cells_of_any_kind_are_named(name):
+@pytest.mark.parametrize("name", ["linear", "ard", "mixed_counts"])
+def test_missing_cells_of_any_kind_are_alike(name):
     model, X, y = problem(name)
-    holed = np.where(np.arange(X.size).reshape(X.shape) == 4, np.nan, X)
+    holed = np.where(np.arange(X.size).reshape(X.shape) % 12 == 4, np.nan, X)
+    expected, nullable = fit_and_predict(model, holed, y), frame(holed).astype("Int64")
     for table in [
-        *each_table(X, [None, *range(59)]),
-        *each_table(X, [None, True, False] * 20),
-        frame(holed).astype("Int64"),
-        frame(holed).astype("category"),
-        frame(holed).astype("Int64").astype(object),
-        frame(holed).astype("Int64").to_numpy(object),
+        nullable,
+        nullable.astype(object),
+        nullable.to_numpy(object),
+        pl.from_pandas(nullable),
+        pa.table(nullable),
         np.ma.array(X, mask=np.isnan(holed)),
     ]:
-        with pytest.raises(ValueError, match="NaN"):
-            model.fit(table, y)
+        assert_allclose(fit_and_predict(model, table, y), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["linear", "gibbs", "ard", "mixed_linear"])
 @pytest.mark.parametrize(
-    ("value", "kind"),
+    ("values", "plain"),
     [
-        ("first", "text"),
-        (dt.date(2020, 1, 1), "dates"),
-        (dt.datetime(2020, 1, 1, tzinfo=dt.UTC), "dates"),
-        (dt.time(9), "dates"),
-        (dt.timedelta(3), "dates"),
-        ([1, 2], "text|nested"),
+        ([dt.date(1970, 1, 3), dt.date(1970, 1, 9)], [2.0, 8.0]),
+        ([dt.datetime(1970, 1, d, 12, tzinfo=dt.UTC) for d in (3, 9)], [2.5, 8.5]),
+        ([dt.timedelta(2), dt.timedelta(8)], [2.0, 8.0]),
+        ([False, True], ["no", "yes"]),
     ],
 )
-def test_columns_that_are_no_numbers_are_named(name, value, kind):
+def test_dates_are_days_and_booleans_with_holes_are_labels(values, plain):
+    model, X, y = problem("linear")
+    expected = clone(model).fit(frame(X).assign(visit=[None, *plain] * 20), y).coef_
+    for table in each_table(X, [None, *values] * 20):
+        assert_allclose(model.fit(table, y).coef_, expected)
+
+
+@pytest.mark.parametrize("name", ["linear", "ard"])
+def test_nested_values_are_refused_by_name(name):
     model, X, y = problem(name)
-    for table in each_table(X, [None] + [value] * 59):
-        with pytest.raises(ValueError, match=rf"do not: 'visit' \(({kind})"):
+    for table in each_table(X, [None] + [[1, 2]] * 59):
+        with pytest.raises(ValueError, match="'visit' has nested"):
             model.fit(table, y)
-
-
-def test_arrays_and_categoricals_are_judged_by_their_values():
-    days = pd.date_range("2020-01-01", periods=2)
-    with pytest.raises(ValueError, match=r"do not: 1 \(text.*\), 2 \(dates"):
-        check_numeric_columns(np.array([[1, "a", days[0]], [2, pd.NA, None]], object))
-    with pytest.raises(ValueError, match=r"do not: 0 \(dates"):
-        check_numeric_columns(days.to_numpy()[:, None])
-    table = {
-        "n": [1, None],
-        "digits": ["1", "2.5"],
-        "day": days,
-        "bin": pd.cut([1, 2], 2),
-    }
-    with pytest.raises(
-        ValueError, match=r"do not: 'day' \(dates.*'bin' \(text[^,]*\. "
-    ):
-        check_numeric_columns(pd.DataFrame(table).astype("category"))
 
 
 @pytest.mark.parametrize("name", NEWER)
@@ -181,19 +166,19 @@ def test_large_ids_in_a_pyarrow_table_stay_distinct(name):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
-    ("kind", "model", "setting"),
+    ("kind", "model"),
     [
-        ("linear", Linear(prior_scale={1: "weak"}), "prior_scale"),
-        ("linear", Linear(prior_scale=pd.Series({1: 0.5})), "prior_scale"),
-        ("poisson", NegativeBinomial(exposure_column=1), "exposure_column"),
-        ("logistic", sk.TemperedVBLogisticRegressionCV(prior_scale={1: 1}), "prior_s"),
+        ("linear", Linear(prior_scale={1: "weak"})),
+        ("linear", Linear(prior_scale=pd.Series({1: 0.5}))),
+        ("poisson", NegativeBinomial(exposure_column=1)),
+        ("logistic", sk.TemperedVBLogisticRegressionCV(prior_scale={1: 1})),
     ],
 )
-def test_a_position_that_is_another_columns_label_warns(kind, model, setting):
+def test_an_integer_is_a_label_first_and_then_a_position(kind, model):
     X, y = simulate(kind, 60, 3)
-    model.fit(pd.DataFrame(np.exp(X)), y)
-    with pytest.warns(UserWarning, match=f"{setting}.* takes 1 for a .* labelled 2"):
-        model.fit(pd.DataFrame(np.exp(X), columns=[1, 2, 3]), y)
+    labelled = clone(model).fit(pd.DataFrame(np.exp(X), columns=[1, 2, 3]), y)
+    by_position = clone(model).fit(np.exp(X)[:, [1, 0, 2]], y)
+    assert_allclose(np.sort(labelled.coef_), np.sort(by_position.coef_), atol=1e-4)
 
 
 @pytest.mark.filterwarnings("error")

@@ -58,7 +58,7 @@ def test_a_fit_is_refused_under_a_process_limit(kind, used):
     resource.setrlimit(kind, (held + 300_000_000, before[1]))
     try:
         with pytest.raises(ValueError, match=r"process's limit leaves.*diagonal"):
-            TemperedVBLogisticRegression().fit(X, np.arange(400) % 30)
+            TemperedVBLogisticRegression(family="full").fit(X, np.arange(400) % 30)
     finally:
         resource.setrlimit(kind, before)
 

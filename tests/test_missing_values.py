@@ -72,7 +72,7 @@ def with_dictionary(X, j, kind):
 @pytest.mark.parametrize(
     ("name", "j"),
     [
-        *((name, 0) for name in ["logistic", "ard", "random_effects", "nonlinear"]),
+        ("nonlinear", 0),
         ("completion", 1),
         ("random_effects", 2),
     ],

@@ -65,6 +65,10 @@ class Table:
             return (number,) * self.header.width
         return tuple(self.column(j).kind for j in range(self.header.width))
 
+    def kind(self, position: int) -> Kind:
+        """Return one of ``kinds``, and leave the other columns unread."""
+        return "number" if self.block is not None else self.column(position).kind
+
     def column(self, position: int) -> Column:
         """Return the column at a position, which ``header.find`` gives for a label."""
         if position not in self._columns:

@@ -51,7 +51,9 @@ def plan_terms(table: Any, weights: Array, asked: Specification) -> Terms:
     is_free[[*taken, *asked.left_out]] = False
     is_category = np.zeros(header.width, bool)
     if table.block is None:
-        is_category = is_free & (np.asarray(table.kinds) == "category")
+        is_category[is_free] = [
+            table.kind(j) == "category" for j in np.flatnonzero(is_free).tolist()
+        ]
 
     categories: list[Category] = []
     for j in np.flatnonzero(is_category).tolist():

@@ -67,6 +67,9 @@ def set_up(
     if earlier is not None:
         columns, target = columns + earlier.columns, target + earlier.target
     likelihood = likelihood.planned(target, centred, choice.is_robust)
+    if earlier is not None and np.less(*likelihood.bounds).any():
+        low = np.minimum(likelihood.bounds[0], earlier.likelihood.bounds[0])
+        likelihood = replace(likelihood, bounds=np.array([low, likelihood.bounds[1]]))
     coordinates = plan_coordinates(choice, columns, centred)
     unit = likelihood.predictor_unit
     intercept = plan_intercept(settings.intercept_scale, choice, target, unit)

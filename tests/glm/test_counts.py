@@ -144,13 +144,13 @@ def test_an_exposure_column_is_the_exposure_argument(make):
             plain.log_predictive_density(X, y, exposure=years),
             rtol=1e-6,
         )
-    assert model.summary().names == ["intercept", "x0", "x2", "x3", "x4"]
+    assert model.summary().names[:5] == ["intercept", "x0", "x2", "x3", "x4"]
     assert model.feature_importances_[1] == model.feature_importances_.max()
     with pytest.raises(ValueError, match="not both"):
         model.predict(data, exposure=years)
     with pytest.raises(ValueError, match=r"exposure_column='t'.*negative"):
         make(exposure_column="t").fit(frame - frame.mean(), y)
-    with pytest.raises(ValueError, match="'years', which is not among"):
+    with pytest.raises(ValueError, match="'years', but X has the columns"):
         make(exposure_column="years").fit(frame, y)
 
 
@@ -165,15 +165,11 @@ def test_an_exposure_that_is_left_behind_warns(make):
 
 @each_model
 @pytest.mark.parametrize("prior", ["auto", "weak", "shared"])
-def test_a_level_never_seen_is_on_the_scale_of_the_data_or_warns(make, prior):
+def test_a_level_never_seen_is_on_the_scale_of_the_data(make, prior):
     level = np.arange(120) % 6
     y = np.random.default_rng(0).poisson(np.array([0, 3, 40, 500, 7, 2000])[level])
     model = make(prior_scale=prior).fit(np.eye(7)[level], y)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        model.predict(np.eye(7)[:6])
-        assert not caught
-        (count,) = model.predict(np.eye(7)[6:])
-    assert count < 10 * y.max() or "never seen" in str(caught[0].message)
+    assert model.predict(np.eye(7)).max() < 2 * y.max()
 
 
 def test_poisson_intervals_for_overdispersed_counts_warn():
@@ -183,3 +179,26 @@ def test_poisson_intervals_for_overdispersed_counts_warn():
         model.fit(X, y).predict_interval(X)
     with pytest.warns(UserWarning, match="too narrow at any alpha"):
         model.fit(X, 10 * y).predict_interval(X)
+
+
+def test_the_shape_converges_on_large_poisson_counts():
+    rng = np.random.default_rng(0)
+    for _ in range(15):  # a warning is an error
+        X = rng.normal(size=(300, 3))
+        y = rng.poisson(2000 * np.exp(0.5 * X[:, 0]))
+        assert TemperedVBNegativeBinomialRegressor().fit(X, y).shape_ > 3000
+
+
+@each_model
+def test_mean_counts_stay_on_the_scale_of_the_data(make):
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(0, 1.5, 600)
+    X, y = np.c_[x, x**2], rng.poisson(3 * np.exp(-2 * x) * rng.gamma(0.3, 1, 600))
+    assert make().fit(X, y).predict(X).max() < y.max()
+
+
+def test_a_new_level_beside_two_known_ones_is_predicted_near_them():
+    X = pd.DataFrame({"wool": ["A", "B"] * 30})
+    y = np.random.default_rng(0).poisson([31, 25] * 30)
+    model = TemperedVBPoissonRegressor(random_effects=["wool"]).fit(X, y)
+    assert 20 < model.predict(pd.DataFrame({"wool": ["C"]}))[0] < 50

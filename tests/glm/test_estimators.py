@@ -134,7 +134,7 @@ def test_partial_fit_guards_its_history():
     before = model.predict_proba(X)
     with pytest.raises(ValueError, match="not among the classes"):
         model.partial_fit(X, y + 1)
-    with pytest.raises(ValueError, match="can't change"):
+    with pytest.raises(ValueError, match="can't go on"):
         model.set_params(family="diagonal").partial_fit(X, y)
     assert_array_equal(model.predict_proba(X), before)
 
@@ -231,3 +231,13 @@ def test_entropy_is_that_of_the_covariance(kind, family, shape, fit_intercept):
     expected = multivariate_normal(cov=posterior.covariance()).entropy()
     assert posterior.entropy() == pytest.approx(expected, abs=1e-6)
     assert posterior.has_intercept == fit_intercept
+
+
+def test_wide_rows_that_come_again_leave_a_sensible_fit():
+    rng = np.random.default_rng(0)
+    for _ in range(4):
+        X, model = rng.normal(size=(60, 100)), TemperedVBLinearRegression()
+        y = X[:, :5].sum(axis=1) + rng.normal(size=60)
+        for _ in range(3):
+            model.partial_fit(X, y)
+        assert np.abs(model.coef_).max() < 2

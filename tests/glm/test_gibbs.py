@@ -213,7 +213,6 @@ def test_noise_gives_the_majority_class():
         ((X, y, y), "one class"),
         ((X, y, 0 * y), "all zero"),
         ((X, y, y - 0.5), "negative"),
-        ((np.where(X == 0, np.nan, X), y), "NaN"),
         ((np.where(X == 0, np.inf, X), y), "infinity"),
         ((X, np.where(y, np.nan, 0)), "NaN"),
         ((X[:0], y[:0]), "0 sample"),
@@ -330,7 +329,9 @@ def test_bad_settings(parameters, message):
 
 def test_a_covariance_too_large_for_memory():
     with pytest.raises(ValueError, match='family="diagonal"'):
-        fit(sparse.eye_array(200_000, format="csr"), np.arange(200_000) % 2)
+        GibbsVBClassifier(family="full").fit(
+            sparse.eye_array(200_000, format="csr"), np.arange(200_000) % 2
+        )
 
 
 def test_eight_fits_at_once(reference):

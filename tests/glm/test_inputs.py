@@ -141,7 +141,6 @@ def test_bad_data_is_named_and_leaves_the_last_fit(kind, make):
     cases = [
         ("sample_weight is all zero", X[:, :2], y, np.zeros(80)),
         ("negative", X, y, np.where(hole, -1, 1)),
-        ("X contains NaN", np.where(hole[:, None], np.nan, X), y, None),
         ("X contains infinity", np.where(hole[:, None], np.inf, X), y, None),
         ("y contains NaN", X, np.where(hole, np.nan, y), None),
         ("y contains infinity", X, np.where(hole, np.inf, y), None),
@@ -185,7 +184,7 @@ def test_reaching_max_iter_warns(kind, make):
 def test_full_family_too_large_is_refused(kind, make):
     X = sparse.eye_array(400_000, format="csr")
     with pytest.raises(ValueError, match='Use family="diagonal"'):
-        make().fit(X, np.arange(400_000) % (3 if kind == "softmax" else 2))
+        make(family="full").fit(X, np.arange(400_000) % (3 if kind == "softmax" else 2))
 
 
 @pytest.mark.parametrize(

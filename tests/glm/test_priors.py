@@ -118,13 +118,12 @@ def test_a_mapping_goes_by_name_or_position(make):
     assert_allclose(
         by_name.coef_, make(prior_scale={-1: "weak", 0: 0.1}).fit(X, y).coef_
     )
-    assert "other than a, d" in by_name.summary().notes[-1]
 
 
 @pytest.mark.parametrize(
     ("prior", "message"),
     [
-        ({"dose": "weak"}, "no column names"),
+        ({"dose": "weak"}, "without names"),
         ({7: "weak"}, "X has 4 columns"),
         ({0: "flat"}, r"prior_scale\[0\] must be 'weak' or"),
         ([1.0, 2.0], "each of the 4"),
@@ -186,7 +185,7 @@ def test_a_far_cell_that_overrules_the_rest_is_named(kind):
     X = pd.DataFrame(rng.normal(size=(400, 2)), columns=["age", "dose"])
     y = respond(kind, np.outer(X["dose"], [1.5, 0, -1.5]), rng)
     X.loc[0, "dose"], y[0] = 99999, 2 if kind == "softmax" else 0
-    with pytest.warns(UserWarning, match=r"far cells in the columns \['dose'\]"):
+    with pytest.warns(UserWarning, match=r"outliers in the columns \['dose'\]"):
         EVERY_MODEL[kind]().fit(X, y)
 
 

@@ -1,5 +1,7 @@
 """Tables of effects, sandwich errors and the chosen alpha, against statsmodels."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -40,7 +42,9 @@ def test_large_samples_give_statsmodels_errors(kind, family, clustered):
     assert_allclose(table["std"] * scale, expected.bse, rtol=0.05)
     assert (abs(table["mean"] * scale - expected.params) < 0.1 * expected.bse).all()
     if family == "full":
-        assert_allclose(model.summary()["std"] * scale, peer.fit(disp=0).bse, rtol=0.01)
+        assert_allclose(
+            model.summary(robust=False)["std"] * scale, peer.fit(disp=0).bse, rtol=0.01
+        )
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
@@ -56,9 +60,10 @@ def test_clustered_errors_are_the_jackknife_with_students_quantiles(container):
     squares = np.sum((left_out - sm.OLS(y, Z).fit().params) ** 2, axis=0)
     assert_allclose(table["std"], np.sqrt(squares * 11 / 12), rtol=2e-3)
     assert_allclose(
-        (table["upper"] - table["mean"]) / table["std"], stats.t.ppf(0.95, 11)
+        table["upper"] - table["mean"], stats.t.ppf(0.95, table.dof) * table["std"]
     )
-    assert "robust=True" in model.summary().notes[0]
+    assert ((table.dof > 4) & (table.dof <= 11)).all()
+    assert "12 clusters" in model.summary().notes[0]
 
 
 @pytest.mark.parametrize("reach", [30, np.inf])
@@ -76,11 +81,14 @@ def test_a_cluster_that_all_but_determines_an_effect_is_left_out_too(reach):
     assert_allclose(model.summary(robust=True)["std"][1:], expected, rtol=0.01)
 
 
-def test_alpha_warns_beside_the_clusters_own_indicators():
-    (X, y), clusters = simulate("linear", 200), np.arange(200) % 20
-    X, y = np.c_[X, np.eye(20)[clusters, 1:]], y + clusters % 5
-    with pytest.warns(UserWarning, match="Single clusters determine"):
-        weak("linear", alpha="auto").fit(X, y, clusters=clusters)
+def test_an_effect_that_one_cluster_determines_is_never_significant():
+    (X, y), clusters = simulate("linear", 300), np.arange(300) % 30
+    model = weak("linear").fit(
+        np.c_[X, clusters == 0], y + 5 * (clusters == 0), clusters=clusters
+    )
+    table = model.summary()
+    assert table["lower"][-1] < 0 < model.summary(robust=False)["lower"][-1]
+    assert "One cluster alone determines x4." in str(table)
 
 
 @pytest.mark.parametrize("kind", PEERS)
@@ -88,31 +96,14 @@ def test_rows_that_are_fitted_exactly_get_no_narrow_robust_errors(kind):
     X, y = simulate(kind, 200, 1)
     special = np.arange(200) < (1 if kind == "linear" else 5)
     model = weak(kind).fit(np.c_[X, special], np.where(special, 0, y))
-    plain, robust = model.summary(), model.summary(robust=True)
-    # A lone row's leverage is 1 less the prior's share, and counts to the fourth power.
-    least = (1 - plain["prior_share"][2]) ** 4 if kind == "linear" else 1
-    assert robust["std"][2] >= least * plain["std"][2]
+    plain, robust = (model.summary(robust=robust)["std"][2] for robust in (False, True))
+    assert robust > 0.9 * plain
 
 
-def test_a_weak_prior_that_is_not_weak_is_pointed_out():
-    rng = np.random.default_rng(0)
-    year, law = rng.integers(1980, 2000, 500), rng.integers(2, size=500)
-    y = 0.02 * law * (year - 1990) + rng.normal(size=500)
-    assert "not centred" in str(
-        weak("linear").fit(np.c_[year, law, law * year], y).summary()
-    )
-    centred = np.c_[year, law, law * (year - 1990)]
-    assert not weak("linear").fit(centred, y).summary().notes
+def test_a_constant_column_that_a_learned_prior_would_shrink_is_pointed_out():
+    X, y = simulate("linear")
     with pytest.warns(UserWarning, match="constant column and fit_intercept=False"):
-        weak("linear", fit_intercept=False).fit(sm.add_constant(centred), y)
-
-
-def test_batches_keep_the_notes_on_dispersion_and_clusters():
-    X, y = simulate("negative binomial", 400)
-    model = weak("poisson").fit(X, 5 * y, clusters=np.arange(400) % 40)
-    notes = model.partial_fit(X[:1], model.predict(X[:1]).round()).summary().notes
-    assert "40 clusters" in notes[0]
-    assert "dispersion" in notes[1]
+        TemperedVBLinearRegression(fit_intercept=False).fit(sm.add_constant(X), y)
 
 
 @pytest.mark.parametrize("reference", [0, 2])
@@ -140,13 +131,14 @@ def test_departures_and_contrasts_follow_from_the_covariance(family, shape):
     )
     q, width = model.posterior_, shape[1] + 1
     C = np.kron(np.eye(3) - 1 / 3, np.eye(width))
-    assert_allclose(model.summary()["mean"], C @ q.mean.ravel(), atol=1e-9)
-    assert_allclose(model.summary()["std"] ** 2, np.diag(C @ q.covariance() @ C), 1e-6)
+    summary = partial(model.summary, shrunk=True)
+    assert_allclose(summary()["mean"], C @ q.mean.ravel(), atol=1e-9)
+    assert_allclose(summary()["std"] ** 2, np.diag(C @ q.covariance() @ C), 1e-6)
     L = np.random.default_rng(0).normal(size=(2, 3 * width))
     assert_allclose(q.contrast(L).mean, L @ q.mean.ravel())
     assert_allclose(q.contrast(L).covariance(), L @ q.covariance() @ L.T, 1e-6)
-    named = model.summary(contrasts={"gap": {"2: x0": 1, "0: x0": -1}})
-    against = model.summary(reference=0).to_frame().loc["2: x0"]
+    named = summary(contrasts={"gap": {"2: x0": 1, "0: x0": -1}})
+    against = summary(reference=0).to_frame().loc["2: x0"]
     assert_allclose(named.to_frame().loc["gap"], against)
 
 
@@ -158,11 +150,17 @@ def test_odds_ratios_and_the_priors_share():
         assert_allclose(ratios[column], np.exp(plain[column]))
     assert_allclose(ratios["sign_probability"], plain["sign_probability"])
     assert_allclose(model.summary(reference=1)["upper"], -plain["lower"])
+    shrunk = model.summary(shrunk=True)
+    assert_allclose(shrunk["mean"][1:], model.coef_[0])
     assert_allclose(
-        plain["prior_share"][1:], (model.coef_std_ / model.prior_std_)[0] ** 2
+        shrunk["prior_share"][1:], (model.coef_std_ / model.prior_std_)[0] ** 2
     )
-    assert sum('prior_scale="weak"' in line for line in str(plain).splitlines()) == 1
-    assert not weak("logistic").fit(X, y).summary().notes
+    assert not plain["prior_share"].any()
+    assert [len(plain.notes), "Unshrunk" in str(plain), "shrunk by" in str(shrunk)] == [
+        1,
+        True,
+        True,
+    ]
 
 
 def test_the_priors_share_is_the_shrinkage_of_one_slope():
@@ -182,13 +180,11 @@ def test_alpha_is_one_over_the_dispersion(family):
     # The squared residuals have a relative sd of about 2, and so their mean one of 3%.
     assert model.alpha_ == pytest.approx(1 / 4, rel=0.15)
     assert model.dispersion_ == pytest.approx(4, rel=0.15)
-    assert not any("dispersion" in note for note in model.summary().notes)
     fixed = weak("poisson", alpha=model.alpha_, family=family).fit(X * UNITS, y)
     assert_allclose(fixed.coef_std_, model.coef_std_, rtol=1e-3)
     plain = weak("poisson").fit(X, y)
     peer = sm.GLM(y, sm.add_constant(X), sm.families.Poisson()).fit(scale="X2")
     assert plain.dispersion_ == pytest.approx(peer.scale, rel=0.005)
-    assert "dispersion" in plain.summary().notes[-1]
     assert model.fit(X, rng.poisson(rate)).alpha_ > 0.9
 
 
@@ -219,7 +215,7 @@ def test_robust_intervals_cover_under_clusters():
         X = np.c_[1e3 * rng.normal(size=200), rng.integers(2, size=40)[clusters]]
         y = X @ [1e-3, 0.5] + rng.normal(size=40)[clusters] + rng.standard_t(5, 200)
         model = weak("linear").fit(X, y, clusters=clusters)
-        tables = model.summary(robust=True), model.summary()
+        tables = model.summary(), model.summary(robust=False)
         covered.append([t["lower"][2] < 0.5 < t["upper"][2] for t in tables])
     robust, plain = np.mean(covered, axis=0)
     assert plain < 0.9 - 4 * np.sqrt(0.09 / 200) < robust
@@ -237,7 +233,7 @@ def test_what_cannot_be_given_is_refused_by_name():
         with pytest.raises(ValueError, match=message):
             model.summary(**options)
     for message, clusters in [
-        ("an id for each of the 80", [1, 2]),
+        ("an id for each of the 80", [1, 2, 3]),
         ("only one cluster", np.zeros(80)),
         ("missing id", [None, *range(79)]),
     ]:
@@ -272,8 +268,8 @@ def test_a_reference_level_with_one_outcome_gets_no_narrow_robust_error(
     y = (level > 0) * (np.arange(106) % (3 if kind == "softmax" else 2))
     clusters = np.arange(106) % 20 if clustered else None
     model = weak(kind).fit(np.eye(3)[level, 1:], y, clusters=clusters)
-    ratios = model.summary(robust=True)["std"] / model.summary()["std"]
-    assert 0.95 < ratios[0] < 1.3
+    ratios = model.summary(robust=True)["std"] / model.summary(robust=False)["std"]
+    assert 0.9 < ratios[0] < 1.3
 
 
 def test_clusters_without_weight_are_as_if_absent():

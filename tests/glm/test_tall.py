@@ -80,7 +80,7 @@ def test_threads_change_no_bit(kind, family):
     )
     for name in "coef_", "coef_std_", "intercept_", "elbo_path_", "loo_lpd_":
         assert_array_equal(getattr(one, name), getattr(three, name))
-    assert_array_equal(*(m._state.robust.covariance() for m in (one, three)))
+    assert_array_equal(*(m.summary(robust=True)["std"] for m in (one, three)))
 
 
 @pytest.mark.usefixtures("small_blocks")
@@ -114,7 +114,11 @@ def test_streamed_blocks_give_the_fit_of_kept_ones(
 
     def results():
         model.fit(X, y, clusters=np.arange(N_ROWS) % 50)
-        return model.coef_, model.coef_std_, model._state.robust.std[..., 1:]
+        return (
+            model.coef_,
+            model.coef_std_,
+            model._state.table().sandwiches[0].coefficients.std[..., 1:],
+        )
 
     kept = results()
     request.getfixturevalue("small_blocks")

@@ -53,14 +53,10 @@ class DaskTable:
             self.each(id)
         return sum(self._sizes)
 
-    @property
-    def kinds(self) -> list[str]:
-        """What each column holds. For text, only its values can tell."""
-        sample = self._sample
-        return [
-            self.column(j).kind if kind == "category" else kind
-            for j, kind in enumerate(sample.kinds)
-        ]
+    def kind(self, position: int) -> str:
+        """Tell what a column holds. For text, only its values can."""
+        kind = self._sample.kind(position)
+        return self.column(position).kind if kind == "category" else kind
 
     def column(self, position: int) -> Column:
         """Bring one column into memory."""

@@ -24,10 +24,13 @@ def dominated_columns(fit: Fit, rows: Rows) -> list[int]:
     cap, unit = fit.columns.cap, fit.coordinates.unit
     if cap is None or np.isinf(cap).all() or fit.subspace is not None:
         return []
-    curvatures = rows.sum(partial(_curvatures, fit))
-    # Without outliers, a column's curvature is about its variance times the rows'.
-    usual = curvatures[-1] * fit.columns.moments.variance / unit**2
-    excess = np.isfinite(cap) * curvatures[: len(cap)] / (usual + 1e-300)
+    variances = fit.posterior._spread.variances()[:, : len(cap)]
+    learned = np.max(
+        1.0 / (variances + 1e-300) - fit.prior.precision()[: len(cap)], axis=0
+    )
+    # Without outliers, the rows can tell a coefficient no more than this.
+    usual = rows.sum(partial(_curvature, fit)) * fit.columns.moments.variance / unit**2
+    excess = np.where(np.isfinite(cap), learned / (usual + 1e-100), 0.0)
     suspects = np.argsort(-excess)[:_MOST_TESTED]
     suspects = suspects[excess[suspects] > _DOMINANCE]
     if not len(suspects):
@@ -51,10 +54,8 @@ def _derivatives(fit: Fit, block: Block, targets: Targets) -> tuple[Array, Array
     return targets.weight * gradient, targets.weight * diagonals(curvature)
 
 
-def _curvatures(fit: Fit, block: Block, targets: Targets) -> Array:
-    """Return each column's curvature, and then the rows' total."""
-    per_row = _derivatives(fit, block, targets)[1].sum(axis=0, keepdims=True)
-    return np.append(block.squares_transposed_times(per_row), per_row.sum())
+def _curvature(fit: Fit, block: Block, targets: Targets) -> float:
+    return _derivatives(fit, block, targets)[1].sum(axis=1).max()
 
 
 def _inlier_scores(

@@ -184,6 +184,8 @@ def congruent(matrix: Array, per_row: Array) -> Array:
 
 def independent_columns(gram: Array) -> tuple[Array, Array]:
     """Return columns that span them all, and an orthonormal basis of the null space."""
+    if not len(gram):
+        return np.arange(0), gram
     scale = np.sqrt(np.maximum(gram.diagonal(), 0.0))
     scale = np.where(scale > 1e-9 * scale.max(), scale, np.inf)
     _, pivots, rank, _ = lapack.dpstrf(gram / scale / scale[:, None], tol=_ALIASED)

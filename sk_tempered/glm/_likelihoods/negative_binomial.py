@@ -15,6 +15,7 @@ from sk_tempered.glm._likelihoods.base import Expectations, ParameterTerms
 from sk_tempered.glm._likelihoods.counts import CountLikelihood
 from sk_tempered.glm._likelihoods.logistic import logistic_moments
 
+_NARROW = 0.005  # a variance up to which the series is as exact as the quadrature
 _POWERS = np.arange(1.0, 5.0)[:, None]
 #: The tails of softplus, sigmoid and sigmoid', as series in exp(t).
 _SERIES = (-1.0) ** (_POWERS.T + 1.0) * _POWERS.T ** np.array([[-1.0], [0.0], [1.0]])
@@ -88,14 +89,34 @@ class NegativeBinomial(CountLikelihood):
 def _both_ways(mean: Array, variance: Array) -> tuple[Array, Array, Array]:
     """Return E softplus and E sigmoid at t, the same at -t, and E sigmoid'.
 
-    A count or a shape in the millions multiplies them, so the tails need a relative
-    accuracy. There they are sums of ``E exp(k t)``.
+    A count or a shape in the millions multiplies them, so they need a relative
+    accuracy. Large counts leave a narrow predictor, and there a Taylor series gives it.
+    In the tails they are sums of ``E exp(k t)``.
     """
     below = -np.abs(mean)
-    small = logistic_moments(below, variance)
-    tail = below + 3.0 * variance < -5.0
-    exponents = _POWERS * below[tail] + 0.5 * _POWERS**2 * variance[tail]
-    small[:, tail] = _SERIES @ np.exp(exponents)
+    small = _narrow_moments(below, variance)
+    if (is_wide := variance > _NARROW).any():
+        small[:, is_wide] = logistic_moments(below[is_wide], variance[is_wide])
+        tail = is_wide & (below + 3.0 * variance < -5.0)
+        exponents = _POWERS * below[tail] + 0.5 * _POWERS**2 * variance[tail]
+        small[:, tail] = _SERIES @ np.exp(exponents)
     large = np.array([small[0] - below, 1.0 - small[1]])
     rising, falling = np.where(mean < 0, [small[:2], large], [large, small[:2]])
     return rising, falling, small[2]
+
+
+def _narrow_moments(mean: Array, variance: Array) -> Array:
+    """Return :func:`logistic_moments` below zero, to third order in the variance."""
+    odds, a = np.exp(mean), 0.5 * np.minimum(variance, _NARROW)
+    s = odds / (1.0 + odds)
+    u = s * (1.0 - s)
+    # Softplus's derivatives: the even ones over u, and the odd ones over u (1 - 2 s).
+    fourth, sixth = 1.0 - 6.0 * u, 1.0 + u * (120.0 * u - 30.0)
+    fifth, seventh = 1.0 - 12.0 * u, 1.0 + u * (360.0 * u - 60.0)
+    return np.array(
+        [
+            np.log1p(odds) + a * u * (1.0 + a / 2 * (fourth + a / 3 * sixth)),
+            s + a * u * (1.0 - 2.0 * s) * (1.0 + a / 2 * (fifth + a / 3 * seventh)),
+            u * (1.0 + a * (fourth + a / 2 * sixth)),
+        ]
+    )

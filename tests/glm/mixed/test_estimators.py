@@ -254,13 +254,11 @@ def test_odd_columns_give_a_finite_fit():
         (X.assign(nurse="Jo"), {}, "'nurse' has only one level, 'Jo'"),
         (X, {"weights": X["nurse"] == 2}, "'nurse' has only one level, 2"),
         (X.assign(nurse=X.index), {}, "'nurse' has one row per level"),
-        (X.assign(age="old"), {}, "'age'"),
-        (X.assign(age=np.nan), {}, "NaN"),
         (X[:9], {}, "inconsistent"),
-        (X[:0], {}, "at least one row"),
-        (X.to_numpy(), {}, "no column names"),
-        (X, {"random_effects": ["ward"]}, "'ward', which is not among"),
-        (X, {"random_effects": {"nurse": ["sex"]}}, "'sex', which is not among"),
+        (X[:0], {}, "no rows"),
+        (X.to_numpy(), {}, "without names"),
+        (X, {"random_effects": ["ward"]}, "'ward', but X has the columns"),
+        (X, {"random_effects": {"nurse": ["sex"]}}, "'sex', but X has the columns"),
         (X, {"random_effects": ["nurse", 2]}, "twice"),
         (X, {"random_effects": {"nurse": ["nurse"]}}, "distinct columns"),
         (X, {"random_effects": {"nurse": [0], 0: []}}, "'clinic' can't be a slope"),
@@ -269,7 +267,11 @@ def test_odd_columns_give_a_finite_fit():
         (X, {"prior_scale": {"nurse": 1.0}}, "'nurse', which has no coefficient"),
         (X, {"family": "diagonal"}, 'family="diagonal"'),
         (X, {"solver": "sgd"}, 'solver="sgd"'),
-        (X[["nurse"]], {"random_effects": "nurse", "fit_intercept": False}, "only"),
+        (
+            X[["nurse"]],
+            {"random_effects": "nurse", "fit_intercept": False},
+            "no predictors",
+        ),
     ],
 )
 def test_bad_input_is_named(table, settings, message):
@@ -326,10 +328,8 @@ def test_the_summary_says_when_settings_distort_the_sds():
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_position_that_is_another_columns_label_warns(model):
-    fit(X.set_axis(range(4), axis=1), y, random_effects=BY_POSITION)
-    with pytest.warns(UserWarning, match="takes 2 for a position.* labelled 3"):
-        shifted = fit(X.set_axis([5, 2, 3, 4], axis=1), y, "linear", {0: [1], 2: []})
+def test_an_integer_is_a_label_first_and_then_a_position(model):
+    shifted = fit(X.set_axis([5, 2, 3, 4], axis=1), y, "linear", {0: [2], 3: []})
     assert_allclose(shifted.coef_, model.coef_)
 
 
@@ -341,17 +341,16 @@ def test_ids_that_rounding_may_have_merged_warn(dtype, limit):
         fit(X.assign(clinic=X["clinic"] + limit).astype(dtype), y)
 
 
-@pytest.mark.parametrize(("column", "message"), [(0, "missing id"), (1, "NaN")])
-def test_a_masked_cell_is_missing(column, message):
+def test_a_masked_id_is_missing():
     table = np.ma.array(X.to_numpy())
-    table[3, column] = np.ma.masked
-    with pytest.raises(ValueError, match=message):
+    table[3, 0] = np.ma.masked
+    with pytest.raises(ValueError, match="missing id"):
         fit(table, y, random_effects=BY_POSITION)
 
 
-def test_a_missing_number_is_refused_in_the_estimators_name(model):
-    with pytest.raises(ValueError, match="TemperedVBLinearRegression does not accept"):
-        model.predict(X.assign(age=np.nan))
+def test_a_missing_slope_column_widens_the_prediction(model):
+    _, known = model.predict(X.assign(age=X["age"].mean()), return_std=True)
+    assert (model.predict(X.assign(age=np.nan), return_std=True)[1] > known).all()
     assert model.feature_names_in_.tolist() == list(X)
 
 
@@ -359,7 +358,7 @@ def test_a_missing_number_is_refused_in_the_estimators_name(model):
 def test_a_far_cell_that_overrules_the_other_rows_is_named(kind):
     X, y = simulate(kind, 2500)
     X.loc[y.argmin(), "age"] = 99999.0
-    with pytest.warns(UserWarning, match=r"far cells in the columns \['age'\]"):
+    with pytest.warns(UserWarning, match=r"outliers in the columns \['age'\]"):
         fit(X, y, kind, ["clinic", "nurse"])
 
 

@@ -75,7 +75,8 @@ def _restarts(
 ) -> Iterator[tuple[Objective, Start]]:
     """Yield the problems and starts that may lead higher than ``final``."""
     (mean, site, parameters), sums = final.point, final.sums
-    if relaxed := final.likelihood.relaxed(sums.score, sums.weight, sums.trace):
+    relaxed = final.likelihood.relaxed(sums.score, sums.weight, sums.trace)
+    if relaxed and objective.summed is None:  # sums lack the digits of tiny residuals
         yield replace(objective, likelihood=relaxed), Start(mean, parameters, site)
     if (log_factor := other_maximum(final)) is not None:
         prior = final.prior.dilated(log_factor)
