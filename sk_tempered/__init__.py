@@ -14,6 +14,7 @@ from sk_tempered.glm import (
     TemperedVBLogisticRegressionCV,
     TemperedVBNegativeBinomialRegressor,
     TemperedVBPoissonRegressor,
+    average_effect,
     stochastic_vb,
 )
 from sk_tempered.imputation import VBMatrixImputer, pool
@@ -37,6 +38,7 @@ __all__ = [
     "VBMatrixCompletion",
     "VBMatrixImputer",
     "__version__",
+    "average_effect",
     "lpd_scorer",
     "matrix_to_observations",
     "pool",

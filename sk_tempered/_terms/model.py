@@ -12,6 +12,7 @@ from sk_tempered._storage import record
 from sk_tempered._table import Header, Table
 from sk_tempered._table.inputs import check_per_row
 from sk_tempered._terms.base import Fitted, Layout, StandIns, Term
+from sk_tempered._terms.categorical import Category
 from sk_tempered._terms.group import Grouping, Levels
 from sk_tempered._terms.numeric import count_holes, filled, is_finite, where
 from sk_tempered._typing import Array
@@ -96,6 +97,11 @@ class Terms:
         for term in self.fixed:
             start, stop = stop, stop + len(term.layout().source)
             yield term, slice(start, stop)
+
+    def levels(self, column: int) -> Array | None:
+        """Return the labels of a column of X that is taken for a category."""
+        categories = (term for term in self.fixed if isinstance(term, Category))
+        return next((term.levels for term in categories if term.column == column), None)
 
     def matrix(self, table: Table) -> Any:
         """Return the terms' columns side by side, with NaN for unknown cells."""

@@ -11,6 +11,8 @@ from sk_tempered.glm._estimators.logistic import TemperedVBLogisticRegression
 from sk_tempered.glm._estimators.logistic_cv import TemperedVBLogisticRegressionCV
 from sk_tempered.glm._estimators.stochastic_vb import stochastic_vb
 from sk_tempered.glm._gaussian.posterior import GaussianPosterior
+from sk_tempered.glm._inference.average import Averages as Averages
+from sk_tempered.glm._inference.average import average_effect
 
 __all__ = [
     "GaussianPosterior",
@@ -21,5 +23,6 @@ __all__ = [
     "TemperedVBLogisticRegressionCV",
     "TemperedVBNegativeBinomialRegressor",
     "TemperedVBPoissonRegressor",
+    "average_effect",
     "stochastic_vb",
 ]

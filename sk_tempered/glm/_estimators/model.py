@@ -25,6 +25,7 @@ from sk_tempered.glm._data.reading import read_rows
 from sk_tempered.glm._engines.sparse.effects import RandomEffects
 from sk_tempered.glm._engines.sparse.slopes import notes_on_slopes
 from sk_tempered.glm._gaussian.posterior import GaussianPosterior
+from sk_tempered.glm._inference.response import Response
 from sk_tempered.glm._inference.summary import Effects, Tabulation
 from sk_tempered.glm._likelihoods.base import Likelihood
 from sk_tempered.glm._predict import RowMap
@@ -142,6 +143,13 @@ class GaussianModel(LinearModel):
         estimates = self._state.table(shrunk)
         widening = self._table_widening if estimates.source == "jeffreys" else 1.0
         return Tabulation(estimates, level, robust, self._state, widening, shrunk)
+
+    def _responses(self, *options: Any) -> list[Response]:
+        """Return the factors of y's mean, given the options of a table."""
+        if not self._state.likelihood.has_density:
+            raise TypeError(f"{type(self).__name__} has no likelihood to give means.")
+        table, classes = self._tabulation(*options), getattr(self, "classes_", None)
+        return [Response(self._terms, self._design, table, classes, self._log_exposure)]
 
     @property
     def _table_widening(self) -> float:

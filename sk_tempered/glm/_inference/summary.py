@@ -1,6 +1,6 @@
 """From estimates to a table of effects."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -108,11 +108,20 @@ class Tabulation:
     widening: float = 1.0  # a factor on the model's own variances
     is_shrunk: bool = False  # at the user's wish
 
-    def of(self, effects: Effects, exponentiate: bool = False) -> Summary:
-        """Tabulate some effects."""
+    def of(
+        self,
+        effects: Effects,
+        exponentiate: bool = False,
+        estimate: Array | None = None,
+        added_variance: Callable[[Error], Any] = lambda _: 0.0,
+    ) -> Summary:
+        """Tabulate some effects, or an ``estimate`` of which they are the gradient."""
         estimates, errors = self.estimates, self.estimates.errors(self.robust)
         mean, own = effects.moments(estimates.model.coefficients)
-        variances = [effects.moments(error.coefficients)[1] for error in errors]
+        mean = mean if estimate is None else estimate
+        variances = [
+            effects.moments(e.coefficients)[1] + added_variance(e) for e in errors
+        ]
         std, dof = self._widest(variances, list(map(effects.dof, errors)))
         unknown = self._has_part(effects, estimates.undetermined, self._spherical(1.0))
         lone = np.zeros(len(mean), bool)

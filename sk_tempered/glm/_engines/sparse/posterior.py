@@ -57,9 +57,12 @@ class MixedPosterior:
     @cached_property
     def central_covariances(self) -> list[Array]:
         """Those between levels, at the posterior medians of their parameters."""
-        middle = self.variances.at(np.zeros((1, len(self.variances.table))))[0]
-        own = split(self.components, middle)[:-1]
-        return list(map(Component.covariance, self.components, own))
+        return self.at_scores(np.zeros(len(self.variances.table)))[0]
+
+    def at_scores(self, scores: Array) -> tuple[list[Array], Array]:
+        """Return those covariances and the likelihood's parameters, at one draw."""
+        *own, of_likelihood = split(self.components, self.variances.at(scores[None])[0])
+        return list(map(Component.covariance, self.components, own)), of_likelihood
 
     def predictors(
         self, design: Design, coordinates: Coordinates, per_row: int
