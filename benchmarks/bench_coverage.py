@@ -1,4 +1,4 @@
-"""How often the default table's 90% intervals hold a fixed truth, beside statsmodels."""
+"""How often the default 90% intervals hold a fixed truth, beside statsmodels."""
 
 import warnings
 from functools import partial
@@ -74,7 +74,7 @@ def covariates(n_rows, n_columns, rng):
 
 
 def simulate(design, rng):
-    """Return standard columns, the treatment first, their units, y and fit's options."""
+    """Return standard columns, treatment first, their units, y and fit's options."""
     kind, n_rows, n_columns, twist, effect = design
     Z, units = covariates(n_rows, n_columns, rng)
     risk, options = Z.sum(axis=1) / n_columns**0.5, {}

@@ -19,12 +19,13 @@ from sk_tempered.glm._inference.tempering import AlphaSearch
 from sk_tempered.glm._inference.weak import unshrunk
 from sk_tempered.glm._likelihoods.base import Likelihood
 from sk_tempered.glm._likelihoods.scalar import ScalarLikelihood
-from sk_tempered.glm._result import Fit, Result
+from sk_tempered.glm._result import Fit, Result, RowSites
 from sk_tempered.glm._setup import Settings, Setup, set_up
 
 #: A log-mean with a greater variance rests on less than one event. Its true posterior
 #: is then skewed downward, and the upper tail of a Gaussian would rule its mean.
 _MAX_LOG_VARIANCE = 1.0
+_OVERSHOOT = 3.0  # of a training row's mean over the largest target
 
 
 class Outcome(NamedTuple):
@@ -78,6 +79,8 @@ def fit_model(
         assert isinstance(fit.likelihood, ScalarLikelihood)
         loo_lpd = leave_one_out(fit.likelihood, targets.y, result.row_sites)
         fit = replace(fit, dispersion=dispersion(result.row_sites, targets, alpha))
+        if likelihood.has_log_link and earlier is None:
+            fit = replace(fit, ceiling=_ceiling(result.row_sites, rows.targets))
     if earlier is not None:
         fit = _pooled(fit, earlier)
     return Outcome(fit, result, alpha, loo_lpd, dominated_columns(fit, result.rows))
@@ -94,6 +97,19 @@ def _with_estimates(
     if result.fit.estimates is not None:
         return result
     return result._replace(fit=replace(result.fit, estimates=estimator.now_or_later()))
+
+
+def _ceiling(sites: RowSites, targets: Targets) -> float:
+    """Return the largest log-rate, if the fit's line runs far above all the targets.
+
+    An exponential of a long-tailed column can, on the training rows themselves. They
+    have then shown that the mean levels off. Otherwise the line may extrapolate.
+    """
+    counted = targets.weight > 0
+    y, offset = targets.y[counted], targets.offset[counted]
+    if not (y.any() and sites.mean[counted].max() > np.log(_OVERSHOOT * y.max())):
+        return np.inf
+    return float(np.log(np.max(y * np.exp(-offset))))
 
 
 def _setup_of(fit: Fit) -> Setup:

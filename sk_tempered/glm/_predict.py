@@ -29,6 +29,7 @@ class RowMap:
     fitted: Fitted
     posterior: GaussianPosterior
     mixed: MixedPosterior | None
+    ceiling: float
     per_row: int = 1
     #: Given this, variances stop there, but for that between a grouping's new levels.
     max_variance: float = np.inf
@@ -66,6 +67,7 @@ class RowMap:
             batches = self.mixed.predictors(design, coordinates, self.per_row)
         parts = []
         for rows, mean, covariance in batches:
+            mean = np.minimum(mean, self.ceiling)
             if isinstance(design.offset, np.ndarray):
                 mean = mean + design.offset[rows]
             if design.unknown is not None:

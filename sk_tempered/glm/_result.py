@@ -37,6 +37,7 @@ class Fit:
     estimates: Estimates | Deferred[Estimates | None] | None = None
     #: Beyond this variance of a predictor, the tail that q gives a mean is an artefact.
     max_variance: float = np.inf
+    ceiling: float = np.inf  # at which the predictor, less any offset, levels off
 
     def table(self, shrunk: bool = False) -> Estimates:
         """Return the estimates or, if there are none, the posterior in their form."""

@@ -202,3 +202,13 @@ def test_a_new_level_beside_two_known_ones_is_predicted_near_them():
     y = np.random.default_rng(0).poisson([31, 25] * 30)
     model = TemperedVBPoissonRegressor(random_effects=["wool"]).fit(X, y)
     assert 20 < model.predict(pd.DataFrame({"wool": ["C"]}))[0] < 50
+
+
+def test_a_line_levels_off_only_where_the_training_rows_show_that_it_must():
+    rng = np.random.default_rng(0)
+    x, model = rng.lognormal(0, 1.3, (1000, 1)), TemperedVBNegativeBinomialRegressor()
+    y = rng.poisson(np.minimum(x[:, 0], 6) ** 2 * rng.gamma(1, 1, 1000))
+    assert model.fit(x, y).predict(x).max() < 2 * y.max()
+    days = np.arange(30.0)[:, None]
+    model.fit(days, rng.poisson(20 * np.exp(0.1 * days[:, 0])))
+    assert model.predict([[70]])[0] == pytest.approx(20 * np.exp(7), rel=0.8)

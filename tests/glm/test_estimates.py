@@ -204,3 +204,10 @@ def test_alpha_widens_the_table_unless_it_was_chosen_for_predicting():
     )
     searched = sk.TemperedVBLogisticRegressionCV([0.25]).fit(X, y)
     assert_allclose(searched.summary(robust=False)["std"], plain, 1e-4)
+
+
+def test_an_exact_fit_converges():
+    X = np.random.default_rng(0).normal(size=(500, 6)).round(2)
+    summary = Linear().fit(X, X[:, 0] - X[:, 1]).summary()
+    assert_allclose(summary["mean"], [0, 1, -1, 0, 0, 0, 0], atol=1e-9)
+    assert len(summary.notes) == 1

@@ -291,7 +291,7 @@ class GaussianModel(LinearModel):
         table, fit = read_rows(self, X, reset=False), self._state
         offset = self._log_exposure(exposure, lambda: table.n_rows)
         of_rows = partial(function, fit.likelihood)
-        parts = self._terms, self._fitted(), fit.posterior, fit.mixed
+        parts = self._terms, self._fitted(), fit.posterior, fit.mixed, fit.ceiling
         most = fit.max_variance if for_means else np.inf
         return RowMap(of_rows, *parts, per_row, most).of(table, offset, *columns)
 

@@ -24,6 +24,8 @@ from sk_tempered.glm._gaussian.covariance import Covariance, DenseCovariance
 from sk_tempered.glm._gaussian.predictors import predictor_batches
 from sk_tempered.posterior import Posterior
 
+_SHORT = 256
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GaussianPosterior(Stored, Posterior):
@@ -211,19 +213,11 @@ class GaussianPosterior(Stored, Posterior):
 
         ``rows`` is sparse, so that a model of very many columns can have a table.
         """
-        coordinates = self._coordinates
-        first, shape = (
-            int(self.has_intercept),
-            (len(coordinates.unit), coordinates.width),
+        picks, plain = (
+            self._in_coordinates(rows),
+            Coordinates.plain(self._coordinates.width),
         )
-        picks = rows[:, first:] @ sparse.diags_array(
-            1.0 / coordinates.unit, shape=shape
-        )
-        if first:
-            origin = sparse.csr_array(coordinates.from_user(np.eye(1, shape[1])))
-            picks = picks + rows[:, :1] @ origin
-        picks = sparse.csr_array(picks).sorted_indices()
-        plain, per_row = Coordinates.plain(shape[1]), len(self._location) ** 2
+        per_row = len(self._location) ** 2
         batches = predictor_batches(self._location, self._spread, plain, picks, per_row)
         variances = [
             np.einsum(
@@ -233,6 +227,20 @@ class GaussianPosterior(Stored, Posterior):
         ]
         means = across @ (rows @ np.atleast_2d(self.mean).T).T
         return means.ravel(), np.maximum(np.hstack(variances), 0.0).ravel()
+
+    def _in_coordinates(self, rows: Any) -> Any:
+        """Do ``from_user`` on sparse rows, which stay so unless they are short."""
+        coordinates, first = self._coordinates, int(self.has_intercept)
+        if coordinates.width <= _SHORT:
+            return coordinates.from_user(rows.toarray())
+        shape = len(coordinates.unit), coordinates.width
+        picks = rows[:, first:] @ sparse.diags_array(
+            1.0 / coordinates.unit, shape=shape
+        )
+        if first:
+            origin = sparse.csr_array(coordinates.from_user(np.eye(1, shape[1])))
+            picks = picks + rows[:, :1] @ origin
+        return sparse.csr_array(picks).sorted_indices()
 
     def _squeeze(self, values: Array) -> Array:
         return values[..., 0, :] if len(self._location) == 1 else values

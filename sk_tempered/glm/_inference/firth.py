@@ -19,10 +19,10 @@ from sk_tempered.glm._gaussian.families import Full
 from sk_tempered.glm._inference.sandwich import RowSandwich, row_sandwich
 from sk_tempered.glm._inference.scores import Parametrisation
 
-_MAX_STEPS = 200
+_QUICK_STEPS, _MAX_STEPS = 25, 300
 _HALVINGS = 40
 _TOLERANCE = 1e-6  # of a step, in standard errors
-_ROUNDED = 1e-3  # accepted in its place once steps no longer shrink
+_ROUNDED = 1e-3  # accepted in its place once steps shrink slowly, or no longer
 _LINEAR = 0.03  # a change of a predictor, or a leverage, that hardly moves the weights
 _TRUSTED = 2.0  # the longest move of the predictors that Firth's term rests on
 
@@ -81,7 +81,7 @@ class Firth:
     def solve(self, x: Array, information: Array, is_near: bool) -> Solution:
         """Start from x and a guess at the information, which ``is_near`` if good."""
         bread, dispersion, length = self._inverse(x, information, 1.0), 1.0, np.inf
-        for _ in range(_MAX_STEPS):
+        for count in range(_MAX_STEPS):
             sums = self._pass(x, bread, measures=is_near)
             dispersion, dof = self._dispersion(sums, bread)
             before, bread = bread, self._inverse(x, sums.information, dispersion)
@@ -99,7 +99,10 @@ class Firth:
             variance, leverage = np.max(sums.extremes, axis=0)
             # With many rows the equations are all but linear, and one step is the last.
             is_linear = max(length * (dispersion * variance) ** 0.5, leverage) < _LINEAR
-            is_done = length < _TOLERANCE or last <= length < _ROUNDED
+            is_slow = last <= length or count > _QUICK_STEPS
+            is_done = length < (_ROUNDED if is_slow else _TOLERANCE)
+            # An exact fit has a dispersion of rounding errors, and so steps of them.
+            is_done |= count > 2 and not variance and last <= 2 * length
             is_done |= is_linear and length < 0.01 * sums.n_rows**0.5
             is_settled = np.allclose(before.diagonal(), bread.diagonal(), _LINEAR, 0.0)
             if is_done and is_near and is_settled:

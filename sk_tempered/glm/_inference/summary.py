@@ -67,12 +67,13 @@ class Effects(NamedTuple):
         if not np.ndim(error.dof):
             return np.full(len(self.names), error.dof)
         variances = np.atleast_2d(error.coefficients.std) ** 2 + 1e-300
+        each = np.array([variances, variances / np.maximum(error.dof, 1e-3)])
         if self.weights is None:
-            squares = sparse.kron(self.across**2, self.rows**2, format="csr")
+            squares = self.rows**2
+            total, spent = ((squares @ (self.across**2 @ a).T).T.ravel() for a in each)
         else:
-            squares = self.weights**2
-        spent = squares @ (variances / np.maximum(error.dof, 1e-3)).ravel()
-        return squares @ variances.ravel() / np.maximum(spent, 1e-300)
+            total, spent = each.reshape(2, -1) @ self.weights.T**2
+        return total / np.maximum(spent, 1e-300)
 
     def contrasted(self, contrasts: Mapping[str, Mapping[str, float]]) -> Self:
         """Return named combinations of these rows."""
