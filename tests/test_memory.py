@@ -74,5 +74,5 @@ def test_windows_jobs(monkeypatch, flags, expected):
 
     kernel32 = SimpleNamespace(QueryInformationJobObject=query)
     monkeypatch.setattr(ctypes, "windll", SimpleNamespace(kernel32=kernel32), False)
-    rooms = memory._job_rooms(SimpleNamespace(vms=100))
-    assert [room.size for room in rooms] == expected
+    allowances = memory._job_allowances(SimpleNamespace(vms=100))
+    assert [allowance.size for allowance in allowances] == expected

@@ -9,28 +9,28 @@ from typing import Any, NamedTuple
 import psutil
 
 
-class Room(NamedTuple):
+class Allowance(NamedTuple):
     """A number of bytes, and the words that say whose they are."""
 
     size: float
     source: str
 
 
-def least_room() -> Room:
+def least_allowance() -> Allowance:
     """Return the tightest bound on what this process could still allocate."""
     held = psutil.Process().memory_info()
-    rooms = [Room(psutil.virtual_memory().total, "this machine has")]
+    allowances = [Allowance(psutil.virtual_memory().total, "this machine has")]
     if sys.platform == "win32":
-        rooms += _job_rooms(held)
+        allowances += _job_allowances(held)
     else:
-        rooms += _process_rooms(held)
+        allowances += _process_allowances(held)
     if sys.platform == "linux":
         # Pages of mapped files are given back under pressure, so they don't count.
-        rooms += [
-            Room(limit - (held.rss - held.shared), "this container's limit leaves")
+        allowances += [
+            Allowance(limit - (held.rss - held.shared), "this container's limit leaves")
             for limit in cgroup_limits(Path("/"))
         ]
-    return min(rooms)
+    return min(allowances)
 
 
 def cgroup_limits(root: Path) -> Iterator[int]:
@@ -60,7 +60,7 @@ def _read(path: Path) -> str:
         return ""
 
 
-def _process_rooms(held: Any) -> Iterator[Room]:
+def _process_allowances(held: Any) -> Iterator[Allowance]:
     """Yield what ``ulimit -v`` and ``ulimit -d`` leave."""
     import resource
 
@@ -69,7 +69,7 @@ def _process_rooms(held: Any) -> Iterator[Room]:
         used[resource.RLIMIT_DATA] = held.data
     for kind, size in used.items():
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
-            yield Room(limit - size, "this process's limit leaves")
+            yield Allowance(limit - size, "this process's limit leaves")
 
 
 class _JobLimits(ctypes.Structure):
@@ -92,7 +92,7 @@ class _JobLimits(ctypes.Structure):
 _EXTENDED_LIMITS, _LIMITS_PROCESS, _LIMITS_JOB = 9, 0x100, 0x200
 
 
-def _job_rooms(held: Any) -> Iterator[Room]:
+def _job_allowances(held: Any) -> Iterator[Allowance]:
     """Yield what this process's job object leaves. Windows containers are jobs too."""
     job = _JobLimits()  # outside a job the call fails, and the flags stay zero
     query = ctypes.windll.kernel32.QueryInformationJobObject  # type: ignore[attr-defined]
@@ -100,4 +100,4 @@ def _job_rooms(held: Any) -> Iterator[Room]:
     limits = {_LIMITS_PROCESS: job.process_memory, _LIMITS_JOB: job.job_memory}
     for flag, limit in limits.items():
         if job.flags & flag:
-            yield Room(limit - held.vms, "this process's job limit leaves")
+            yield Allowance(limit - held.vms, "this process's job limit leaves")

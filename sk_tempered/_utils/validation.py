@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sk_tempered._typing import RandomStateLike
-from sk_tempered._utils.memory import least_room
+from sk_tempered._utils.memory import least_allowance
 
 _SURELY_AVAILABLE = 1e7  # bytes: asking the system would slow a small fit
 
@@ -82,10 +82,10 @@ def make_generator(random_state: RandomStateLike) -> np.random.Generator:
 
 def check_memory(what: str, needed: float, advice: str) -> None:
     """Refuse, before allocating, to need more bytes than this process may take."""
-    if needed > _SURELY_AVAILABLE and needed > (room := least_room()).size:
+    if needed > _SURELY_AVAILABLE and needed > (left := least_allowance()).size:
         raise ValueError(
-            f"{what} need about {_gigabytes(needed)} of memory, and {room.source} "
-            f"{_gigabytes(max(room.size, 0))}. {advice}"
+            f"{what} need about {_gigabytes(needed)} of memory, and {left.source} "
+            f"{_gigabytes(max(left.size, 0))}. {advice}"
         )
 
 

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import stdtr, stdtrit
 
-from sk_tempered._table.frames import column_names
 from sk_tempered._table.inputs import with_nan
+from sk_tempered._table.libraries import column_names
 from sk_tempered._typing import Array
 from sk_tempered._utils.validation import check_fraction, check_positive
 from sk_tempered.posterior import Summary

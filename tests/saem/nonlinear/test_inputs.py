@@ -18,7 +18,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold
 
 from sk_tempered import lpd_scorer
 from sk_tempered._utils import validation
-from sk_tempered._utils.memory import Room
+from sk_tempered._utils.memory import Allowance
 from sk_tempered.saem._nonlinear.structure import Structure
 from tests.saem.nonlinear.studies import decay, decay_by_position, make, simulate
 
@@ -313,7 +313,9 @@ def test_a_curve_that_fails_on_durations_or_text_gets_the_cause():
 
 
 def test_many_covariates_are_refused_before_they_are_decomposed(monkeypatch):
-    monkeypatch.setattr(validation, "least_room", lambda: Room(1e8, "a test leaves"))
+    monkeypatch.setattr(
+        validation, "least_allowance", lambda: Allowance(1e8, "a test leaves")
+    )
     monkeypatch.delattr(Structure, "orthonormal")
     table = np.c_[X, np.random.default_rng(0).normal(size=(len(y), 500))]
     model = make(decay_by_position, group=0, covariates={"top": range(3, 503)})
