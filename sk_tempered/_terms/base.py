@@ -1,12 +1,21 @@
 """What a term tells the model about the columns that it makes."""
 
 from abc import ABC, abstractmethod
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sk_tempered._table import Table
 from sk_tempered._typing import Array
+
+
+class Kind(IntEnum):
+    """The kinds of prior scale. All but the first are penalties, and always learned."""
+
+    PLAIN = 0
+    CURVE = 1
+    SURFACE = 2
 
 
 class Layout(NamedTuple):
@@ -16,14 +25,30 @@ class Layout(NamedTuple):
     scale: Array  # coefficients with one number here share a learned prior scale
     reference: Array  # the coefficient against which it is reported, or -1
     marks_holes: Array  # whether its column is the indicator of a missing cell
+    partner: Array  # the other column of X, in a pair; otherwise its source
+    kind: Array  # that of its prior scale
+    is_shown: Array  # whether it means enough by itself to be a row of the table
+    origin: Array  # its column's value at the table's intercept, references aside
 
     @classmethod
     def separate(cls, source: Array, marks_holes: bool = False) -> "Layout":
         """Lay out coefficients that have nothing to do with each other."""
         size = len(source)
         return cls(
-            source, np.arange(size), np.full(size, -1), np.full(size, marks_holes)
+            source=source,
+            scale=np.arange(size),
+            reference=np.full(size, -1),
+            marks_holes=np.full(size, marks_holes),
+            partner=source,
+            kind=np.full(size, Kind.PLAIN),
+            is_shown=np.ones(size, bool),
+            origin=np.zeros(size),
         )
+
+    @property
+    def is_penalised(self) -> Array:
+        """Which coefficients keep their learned prior in the table's estimate."""
+        return self.kind != Kind.PLAIN
 
     @property
     def is_reference(self) -> Array:
@@ -84,6 +109,14 @@ class Term(ABC):
     @abstractmethod
     def matrix(self, table: Table) -> Any:
         """Return an array or CSR matrix, with NaN for what the fit has never met."""
+
+    def label(self, columns: list[str]) -> str:
+        """Name the term as a whole, in a joint test or a plot."""
+        return " + ".join(self.names(columns))
+
+    def parts(self) -> list["Term"]:
+        """Split a term that serves several columns at once into one for each."""
+        return [self]
 
     def stand_ins(self, fitted: Fitted) -> StandIns:
         """Take an unknown cell for a draw from its column."""

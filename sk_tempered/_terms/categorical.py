@@ -62,12 +62,14 @@ class Category(Term):
 
     def layout(self) -> Layout:
         level = np.arange(self._first, self.n_levels)
-        return Layout(
-            np.full(len(level), self.column),
-            np.zeros(len(level), int),
-            np.full(len(level), -self._first),
-            (level == self.n_levels - 1) & self.has_holes,
+        return Layout.separate(np.full(len(level), self.column))._replace(
+            scale=np.zeros(len(level), int),
+            reference=np.full(len(level), -self._first),
+            marks_holes=(level == self.n_levels - 1) & self.has_holes,
         )
+
+    def label(self, columns: list[str]) -> str:
+        return columns[self.column]
 
     def names(self, columns: list[str]) -> list[str]:
         labels = self.levels.tolist()

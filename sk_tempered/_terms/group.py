@@ -116,7 +116,8 @@ class Grouping:
         weights: Array,
     ) -> "Grouping":
         """Measure the training rows. X, needed for slopes, has the given layout."""
-        has_slope = ~(layout.is_reference | layout.marks_holes)
+        has_slope = ~(layout.is_reference | layout.marks_holes | layout.is_penalised)
+        has_slope &= layout.partner == layout.source
         slopes = np.arange(0)
         for j in request.slopes:
             if not len(own := np.flatnonzero(has_slope & (layout.source == j))):

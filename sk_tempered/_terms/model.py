@@ -103,13 +103,19 @@ class Terms:
         categories = (term for term in self.fixed if isinstance(term, Category))
         return next((term.levels for term in categories if term.column == column), None)
 
+    def parts(self) -> Iterator[tuple[Term, slice]]:
+        """Yield them as a reader counts them: each line is a term of its own."""
+        parts = [part for term in self.fixed for part in term.parts()]
+        return Terms(self.header, parts).spans()
+
     def matrix(self, table: Table) -> Any:
         """Return the terms' columns side by side, with NaN for unknown cells."""
         parts = [term.matrix(table) for term in self.fixed]
         if len(parts) == 1 and table.block is not None:
             return parts[0]
         # Sizes go by the terms and not by the rows, so that every batch has one form.
-        filled_per_row = len(np.unique(self.layout.scale))
+        is_penalised, scale = self.layout.is_penalised, self.layout.scale
+        filled_per_row = len(np.unique(scale[~is_penalised])) + is_penalised.sum()
         is_sparse = self.width > max(_SPARSE_WIDTH, filled_per_row / _SPARSE_SHARE)
         if parts and (is_sparse or sparse.issparse(table.block)):
             return sparse.hstack(list(map(sparse.csr_array, parts)), format="csr")
@@ -153,7 +159,8 @@ class Terms:
 
     def by_column(self, values: Array) -> Array:
         """Add up a value for each coefficient into one for each column of X."""
-        return np.bincount(self.layout.source, values, self.header.width).astype(float)
+        both = np.append(self.layout.source, self.layout.partner)
+        return np.bincount(both, np.tile(values, 2), self.header.width) / 2.0
 
     def effects(
         self, has_intercept: bool, with_holes: bool = True
@@ -165,12 +172,16 @@ class Terms:
         layout, first = self.layout, int(has_intercept)
         identity = sparse.eye_array(self.width + first, format="csr")
         is_reference = layout.references(has_intercept)
-        shown = np.flatnonzero(~is_reference & (with_holes | ~layout.marks_holes))
+        shown = np.flatnonzero(
+            layout.is_shown & ~is_reference & (with_holes | ~layout.marks_holes)
+        )
         against = layout.reference[shown]
         has_reference = (against >= 0) & is_reference[against]
         references = identity[against + first] * has_reference[:, None]
         rows = [identity[shown + first] - references]
         if has_intercept:
-            rows.insert(0, sparse.csr_array(np.append(1.0, is_reference)[None]))
+            rows.insert(
+                0, sparse.csr_array(np.append(1.0, is_reference + layout.origin)[None])
+            )
         names = ["intercept"] * first + [self.names[j] for j in shown.tolist()]
         return names, sparse.csr_array(sparse.vstack(rows))

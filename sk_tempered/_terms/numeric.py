@@ -32,6 +32,12 @@ class Numbers(Term):
         X = numbers(table, self.columns)
         return X if self.fill is None else filled(X, self.fill)
 
+    def parts(self) -> list[Term]:
+        return [
+            Numbers(self.columns[[k]], None if self.fill is None else self.fill[[k]])
+            for k in range(len(self.columns))
+        ]
+
 
 @record("terms.holes")
 @dataclass(frozen=True, eq=False)
@@ -48,6 +54,9 @@ class Holes(Term):
 
     def matrix(self, table: Table) -> Any:
         return where(np.isnan, numbers(table, self.columns))
+
+    def parts(self) -> list[Term]:
+        return [Holes(column) for column in self.columns[:, None]]
 
 
 def numbers(table: Table, columns: Array) -> Any:

@@ -12,6 +12,12 @@ from sk_tempered._table import Table
 from sk_tempered._table.units import column_units
 from sk_tempered._terms.base import Term
 from sk_tempered._terms.categorical import Category
+from sk_tempered._terms.flexible import (
+    InteractionsLike,
+    SmoothLike,
+    with_curves,
+    with_named_pairs,
+)
 from sk_tempered._terms.group import Grouping, GroupingsLike, Request, read_requests
 from sk_tempered._terms.model import Exposure, Terms
 from sk_tempered._terms.numeric import Holes, Numbers, count_holes, is_finite, numbers
@@ -32,6 +38,9 @@ class Specification(NamedTuple):
     has_intercept: bool = True
     may_group: bool = False  # whether a category of many levels may be a grouping
     is_incremental: bool = False  # whether later batches may bring declared levels
+    smooth: SmoothLike = False
+    interactions: InteractionsLike = None
+    n_outputs: int = 1
 
 
 def plan_terms(table: Any, weights: Array, asked: Specification) -> Terms:
@@ -67,6 +76,8 @@ def plan_terms(table: Any, weights: Array, asked: Specification) -> Terms:
         table, np.flatnonzero(is_free & ~is_category), weights
     )
     terms = Terms(header, _in_order(numeric, categories) + holed, (), offsets)
+    terms = with_curves(terms, asked.smooth, table, weights, asked.n_outputs)
+    terms = with_named_pairs(terms, asked.interactions, table, weights, asked.n_outputs)
     if not requests:
         return terms
     X = terms.matrix(table) if any(request.slopes for request in requests) else None

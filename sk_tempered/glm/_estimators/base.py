@@ -10,6 +10,7 @@ from sklearn.base import is_regressor
 
 from sk_tempered._table import Table
 from sk_tempered._table.inputs import check_same_length
+from sk_tempered._terms.flexible import InteractionsLike, SmoothLike
 from sk_tempered._terms.group import GroupingsLike
 from sk_tempered._terms.plan import Specification, plan_terms
 from sk_tempered._typing import MatrixLike, RandomStateLike
@@ -31,6 +32,7 @@ from sk_tempered.glm._gaussian.families import FAMILIES
 from sk_tempered.glm._likelihoods.base import Likelihood
 from sk_tempered.glm._priors.choice import PriorChoice, PriorScale, read_prior_scale
 from sk_tempered.glm._result import Fit
+from sk_tempered.glm._screening import with_found_pairs
 from sk_tempered.glm._setup import Settings, SGDSettings
 
 
@@ -57,6 +59,8 @@ class GaussianVB(GaussianModel):
     n_jobs: int | None
     verbose: int
     # A preset that doesn't take one of these has its default.
+    smooth: SmoothLike = False
+    interactions: InteractionsLike = None
     random_effects: GroupingsLike = None
     exposure_column: int | str | None = None
 
@@ -109,11 +113,24 @@ class GaussianVB(GaussianModel):
         if clusters is not None:
             targets = targets._replace(cluster=read_clusters(clusters, table, weights))
 
+        if isinstance(self.interactions, str) and not resume:
+            refuse_dask('interactions="auto"', X)
+            self._find_pairs(table, targets, likelihood)
         settings, previous = self._settings(), self._previous_fit(likelihood, resume)
         with threads(self.n_jobs) as workers:
             problem = table, self._terms, targets, likelihood, settings
             self._store(fit_model(*problem, workers, previous, resume), settings.prior)
         return self
+
+    def _find_pairs(
+        self, table: Table, targets: Targets, likelihood: Likelihood
+    ) -> None:
+        with threads(self.n_jobs) as workers:
+            problem = table, self._terms, targets, likelihood, self._settings()
+            additive = fit_model(*problem, workers)
+        self._terms = with_found_pairs(
+            self._terms, table, targets.weight, additive.result, additive.alpha
+        )
 
     def _check_settings(self, incremental: bool) -> None:
         check_positive("alpha", self.alpha, also=["auto"])
@@ -157,6 +174,9 @@ class GaussianVB(GaussianModel):
             has_intercept=bool(self.fit_intercept),
             may_group=may_group and named is not None,
             is_incremental=incremental,
+            smooth=self.smooth,
+            interactions=self.interactions,
+            n_outputs=self._likelihood().n_outputs,
         )
 
     def _settings(self) -> Settings:

@@ -12,6 +12,7 @@ from sk_tempered._classifier import PredictiveClassifierMixin
 from sk_tempered._table.inputs import check_sample_weight
 from sk_tempered._table.labels import encode_classes, known_indices, read_labels
 from sk_tempered._table.pairing import paired
+from sk_tempered._terms.flexible import InteractionsLike, SmoothLike
 from sk_tempered._terms.group import GroupingsLike
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
 from sk_tempered._utils.intervals import tail_levels
@@ -101,6 +102,8 @@ class VBClassifier(ClassProbabilities, LabelledVB):
         prior_scale: PriorScale = "auto",
         intercept_scale: float = 10.0,
         fit_intercept: bool = True,
+        smooth: SmoothLike = False,
+        interactions: InteractionsLike = None,
         random_effects: GroupingsLike = None,
         class_weight: dict[Any, float] | str | None = None,
         solver: str = "newton",

@@ -29,6 +29,12 @@ intercept_scale : float or "auto"
     The linear model's is "auto", which is wide enough for y in any unit.
 fit_intercept : bool, default=True
     Whether the model has an intercept.
+smooth : bool or list, default=False
+    The numeric columns, by name or position, that get a curve; True means all. How
+    far each bends is learned, and it is level beyond the training range.
+interactions : "auto", list of pairs or None, default=None
+    Pairs of columns whose effects depend on each other. ``"auto"`` finds those that
+    the data support. A named pair without a curve is a plain product, as in R.
 random_effects : list, mapping or None, default=None
     Columns of X, by name or position, whose ids group the rows.
     Each level gets an intercept of its own. A mapping from each grouping to some

@@ -11,6 +11,7 @@ from sk_tempered._base import atomic
 from sk_tempered._classifier import GatheringClassifierMixin
 from sk_tempered._table.labels import check_binary
 from sk_tempered._table.pairing import paired
+from sk_tempered._terms.flexible import InteractionsLike, SmoothLike
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
 from sk_tempered._utils.validation import check_positive
 from sk_tempered.glm._estimators.classifier import LabelledVB
@@ -68,6 +69,8 @@ class GibbsVBClassifier(GatheringClassifierMixin, LabelledVB):
         prior_scale: PriorScale = "auto",
         intercept_scale: float = 10.0,
         fit_intercept: bool = True,
+        smooth: SmoothLike = False,
+        interactions: InteractionsLike = None,
         class_weight: dict[Any, float] | str | None = None,
         solver: str = "newton",
         step_size: float | str = "auto",

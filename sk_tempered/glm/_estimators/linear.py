@@ -4,6 +4,7 @@ from typing import cast
 
 from sklearn.utils.validation import check_is_fitted
 
+from sk_tempered._terms.flexible import InteractionsLike, SmoothLike
 from sk_tempered._terms.group import GroupingsLike
 from sk_tempered._typing import RandomStateLike
 from sk_tempered._utils.validation import check_positive
@@ -41,6 +42,8 @@ class TemperedVBLinearRegression(VBRegressor):
         prior_scale: PriorScale = "auto",
         intercept_scale: float | str = "auto",
         fit_intercept: bool = True,
+        smooth: SmoothLike = False,
+        interactions: InteractionsLike = None,
         random_effects: GroupingsLike = None,
         noise_variance: float | str = "auto",
         solver: str = "newton",

@@ -21,6 +21,7 @@ from sk_tempered._table import Table
 from sk_tempered._table.inputs import check_same_length, check_sample_weight
 from sk_tempered._table.labels import encode_classes, read_labels
 from sk_tempered._table.pairing import paired
+from sk_tempered._terms.flexible import InteractionsLike, SmoothLike
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered._utils.lazy import refuse_dask
 from sk_tempered._utils.progress import iterations
@@ -87,6 +88,8 @@ class TemperedVBLogisticRegressionCV(ClassProbabilities):
         prior_scale: PriorScale = "auto",
         intercept_scale: float = 10.0,
         fit_intercept: bool = True,
+        smooth: SmoothLike = False,
+        interactions: InteractionsLike = None,
         class_weight: dict[Any, float] | str | None = None,
         max_iter: int | None = None,
         tol: float = 1e-4,
@@ -99,6 +102,8 @@ class TemperedVBLogisticRegressionCV(ClassProbabilities):
         self.prior_scale = prior_scale
         self.intercept_scale = intercept_scale
         self.fit_intercept = fit_intercept
+        self.smooth = smooth
+        self.interactions = interactions
         self.class_weight = class_weight
         self.max_iter = max_iter
         self.tol = tol

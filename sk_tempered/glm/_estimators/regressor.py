@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from sk_tempered._base import atomic
 from sk_tempered._table.inputs import check_no_overflow, check_sample_weight
 from sk_tempered._table.pairing import paired
+from sk_tempered._terms.flexible import InteractionsLike, SmoothLike
 from sk_tempered._terms.group import GroupingsLike
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
 from sk_tempered._utils.intervals import tail_levels
@@ -40,6 +41,8 @@ class VBRegressor(RegressorMixin, GaussianVB):
         prior_scale: PriorScale = "auto",
         intercept_scale: float = 10.0,
         fit_intercept: bool = True,
+        smooth: SmoothLike = False,
+        interactions: InteractionsLike = None,
         random_effects: GroupingsLike = None,
         exposure_column: int | str | None = None,
         solver: str = "newton",

@@ -30,6 +30,9 @@ _MAX_SIZE = 2500  # parameters
 #: more than did a fit of sparse rows, or in a narrow family of over 256 parameters.
 _MAX_SPARSE_WORK, _MAX_NARROW_WORK, _SMALL = 5e10, 2e9, 256
 _COPIED_ENTRIES = 2**22
+#: A factor on the prior sds of curves and surfaces. What a penalty takes from a
+#: confounder's curve goes to the effects beside it, as a bias.
+_UNDERSMOOTHING = 2.0
 
 
 @dataclass(frozen=True)
@@ -149,7 +152,9 @@ class Estimator:
     def _prior_std(self) -> Array:
         intercept = [self._is_all_stated] * self.fit.coordinates.has_intercept
         is_stated = np.append(self.is_stated, intercept).astype(bool)
-        return np.where(is_stated, self.fit.prior.std(), np.inf)
+        factor = np.where(is_stated, 1.0, np.inf)
+        factor[np.flatnonzero(self.layout.is_penalised)] = _UNDERSMOOTHING
+        return factor * self.fit.prior.std()
 
     @cached_property
     def _origin(self) -> Array:

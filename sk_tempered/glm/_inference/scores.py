@@ -187,7 +187,7 @@ def independent_columns(gram: Array) -> tuple[Array, Array]:
     if not len(gram):
         return np.arange(0), gram
     scale = np.sqrt(np.maximum(gram.diagonal(), 0.0))
-    scale = np.where(scale > 1e-9 * scale.max(), scale, np.inf)
+    scale = np.where(scale > 1e-9 * scale.max(initial=0.0), scale, np.inf)
     _, pivots, rank, _ = lapack.dpstrf(gram / scale / scale[:, None], tol=_ALIASED)
     kept, others = np.sort(pivots[:rank] - 1), pivots[rank:] - 1
     null = np.eye(len(gram))[:, others]

@@ -18,6 +18,11 @@ class Scales(Parametrised, ABC):
     The first hyperparameter is the logarithm of a factor that they all share.
     """
 
+    @property
+    def dilation(self) -> Array:
+        """The step in the hyperparameters that multiplies all the sds by e."""
+        return np.eye(1, len(self.parameters))[0]
+
     @abstractmethod
     def log_std(self) -> Array | float:
         """Return the sds' logarithms."""
@@ -64,8 +69,9 @@ class Prior:
 
     def dilated(self, log_factor: float) -> Self:
         """Return a copy with all learned sds multiplied by one factor."""
-        first = np.arange(len(self.parameters)) == 0
-        return self.at(self.parameters + log_factor * first)
+        if self.scales is None:
+            return self
+        return self.at(self.parameters + log_factor * self.scales.dilation)
 
     def take(self, columns: Array) -> Self:
         """Return the prior of some columns. Each one left out must be tied to one."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sk_tempered._terms.base import Kind
 from sk_tempered._terms.model import Terms
 from sk_tempered._typing import Array
 from sk_tempered._utils.validation import check_positive
@@ -25,11 +26,17 @@ class PriorChoice(NamedTuple):
     is_robust: bool
     groups: Array  # learned columns with one number here share an sd
     scales: Scales | None = None  # for those groups, in place of the usual ones
+    kinds: Array | int = Kind.PLAIN  # each column's. Only plain ones follow the above
 
     @property
     def is_learned(self) -> Array:
         """Which columns have their sds learned."""
         return np.isnan(self.std) & ~self.is_weak
+
+    @property
+    def is_plain(self) -> Array:
+        """Which columns belong to no curve's cosines and no surface."""
+        return np.broadcast_to(self.kinds == Kind.PLAIN, len(self.std))
 
 
 def _by_column(value: Any) -> Mapping[Any, Any] | None:
@@ -40,6 +47,15 @@ def _by_column(value: Any) -> Mapping[Any, Any] | None:
 
 def read_prior_scale(value: Any, terms: Terms) -> PriorChoice:
     """Check ``prior_scale``, for the coefficients of some terms."""
+    choice, is_plain = _read(value, terms), ~terms.layout.is_penalised
+    return choice._replace(
+        std=np.where(is_plain, choice.std, np.nan),
+        is_weak=choice.is_weak & is_plain,
+        kinds=terms.layout.kind,
+    )
+
+
+def _read(value: Any, terms: Terms) -> PriorChoice:
     layout = terms.layout
     std, is_weak = np.full(terms.width, np.nan), np.zeros(terms.width, dtype=bool)
     if (mapping := _by_column(value)) is not None:
@@ -50,6 +66,7 @@ def read_prior_scale(value: Any, terms: Terms) -> PriorChoice:
                 raise ValueError(
                     f"prior_scale names {column!r}, which has no coefficient."
                 )
+            own &= layout.partner == layout.source
             own &= ~layout.marks_holes | (layout.reference >= 0)
             is_weak[own], std[own] = (
                 (True, np.nan) if entry == "weak" else (False, entry)

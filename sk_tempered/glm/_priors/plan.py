@@ -5,18 +5,21 @@ from typing import Any
 
 import numpy as np
 
+from sk_tempered._terms.base import Kind
 from sk_tempered._typing import Array
 from sk_tempered.glm._data.columns import Columns, Moments
 from sk_tempered.glm._data.coordinates import Coordinates
 from sk_tempered.glm._likelihoods.base import Likelihood
 from sk_tempered.glm._priors.base import Prior, Scales
 from sk_tempered.glm._priors.choice import PriorChoice
-from sk_tempered.glm._priors.scales import SharedScale, StudentScales
+from sk_tempered.glm._priors.scales import JoinedScales, SharedScale, StudentScales
 
 # All three are in units of the predictor.
 WEAK_STD = 2.5  # for one unit of a column
 _INTERCEPT_STD = 10.0
 _TYPICAL_PREDICTOR_STD = 10.0  # of all learned columns together, under the hyperprior
+#: The hyperprior's power, and Student's degrees of freedom.
+_PENALTY = {Kind.CURVE: (1.0, 1.0), Kind.SURFACE: (1.0, 1.0)}
 
 
 def plan_coordinates(
@@ -29,8 +32,9 @@ def plan_coordinates(
     elif choice.is_learned.all():
         unit = np.ones(len(centre))
     else:
-        unit = choice.std.max() / choice.std
-    return Coordinates(centre * centred, unit, centred)
+        unit = np.nanmax(choice.std) / choice.std
+    # The sizes of a penalised term's columns are the shape of its prior.
+    return Coordinates(centre * centred, np.where(choice.is_plain, unit, 1.0), centred)
 
 
 def plan_prior(
@@ -46,23 +50,32 @@ def plan_prior(
     if choice.is_robust:
         std = np.where(choice.is_weak, WEAK_STD * unit, choice.std * coordinates.unit)
     else:
-        std = np.full(len(learned), choice.std.max(initial=0.0))
-    sizes = (columns.moments.rms(coordinates.has_intercept) / coordinates.unit)[learned]
-    sizes = sizes[sizes > 0] if sizes.any() else np.ones(1)
-    scales, groups = choice.scales, None
-    if learned.any():
-        groups = np.unique(choice.groups[learned], return_inverse=True)[1]
-        if scales is None and choice.is_robust:
-            groups = _tellable(groups, columns.n_distinct - np.count_nonzero(~learned))
-            scales = _robust_scales(sizes, likelihood, groups)
-        elif scales is None:
-            scales = _plain_scale(sizes, likelihood, alpha * columns.moments.weight)
-        if np.array_equal(groups, np.arange(len(groups))):
-            groups = None
+        std = np.where(learned, np.nan, choice.std[~learned].max(initial=0.0))
+    sizes = columns.moments.rms(coordinates.has_intercept) / coordinates.unit
+    parts, n_groups, groups = [], [], np.zeros(len(std), int)
+    for kind in Kind:
+        if not (own := learned & (choice.kinds == kind)).any():
+            continue
+        among = np.unique(choice.groups[own], return_inverse=True)[1]
+        rms = sizes[own & (sizes > 0)] if sizes[own].any() else np.ones(1)
+        if kind != Kind.PLAIN:
+            parts.append(_penalty_scales(rms, likelihood, among.max() + 1, kind))
+        elif choice.scales is not None:
+            parts.append(choice.scales)
+        elif choice.is_robust:
+            among = _tellable(among, columns.n_distinct - np.count_nonzero(~learned))
+            parts.append(_robust_scales(rms, likelihood, among))
+        else:
+            parts.append(_plain_scale(rms, likelihood, alpha * columns.moments.weight))
+        groups[own] = sum(n_groups) + among
+        n_groups.append(int(among.max()) + 1)
+    scales = JoinedScales.of(parts, n_groups) if parts[1:] else next(iter(parts), None)
+    is_in_order = np.array_equal(groups[learned], np.arange(learned.sum()))
+    ties = None if is_in_order else groups[learned]
     if not coordinates.has_intercept:
-        return Prior(np.zeros(len(std)), std, scales, groups)
+        return Prior(np.zeros(len(std)), std, scales, ties)
     mean = np.append(np.zeros(len(std)), intercept[0])
-    return Prior(mean, np.append(std, intercept[1]), scales, groups)
+    return Prior(mean, np.append(std, intercept[1]), scales, ties)
 
 
 def _tellable(groups: Array, n_rows: int) -> Array:
@@ -101,6 +114,19 @@ def _robust_scales(sizes: Array, likelihood: Likelihood, groups: Array) -> Scale
     bounds = np.column_stack([[low, high], *[[-10.0, 40.0]] * n_separate])
     parameters = np.append(start, np.zeros(n_separate))
     return StudentScales(*hyperprior, nu, parameters=parameters, bounds=bounds)
+
+
+def _penalty_scales(
+    sizes: Array, likelihood: Likelihood, n_terms: int, kind: Kind
+) -> Scales:
+    """Plan an sd for each curve or surface, with tails that let the idle ones go."""
+    reference = likelihood.predictor_unit / math.sqrt(sizes @ sizes)
+    low, start, high = np.log(reference * np.array([1e-15, 0.3, 1e7]))
+    bounds = np.column_stack([[low, high], *[[-10.0, 40.0]] * n_terms])
+    parameters = np.append(start, np.zeros(n_terms))
+    return StudentScales(
+        reference, *_PENALTY[kind], parameters=parameters, bounds=bounds
+    )
 
 
 def _plain_scale(sizes: Array, likelihood: Likelihood, weight: float) -> SharedScale:

@@ -4,7 +4,11 @@ The hyperprior on the common scale is flat in its square near zero, as Stein's p
 So one or two coefficients are hardly shrunk, and the scale of many never collapses.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Self
 
 import numpy as np
 
@@ -70,3 +74,54 @@ class StudentScales(Scales):
             np.append(common.gradient, self.nu * excess),
             np.append(common.curvature, self.nu * (2.0 + excess)),
         )
+
+
+@record("glm.joined_scales")
+@dataclass(frozen=True, eq=False)
+class JoinedScales(Scales):
+    """Scales for each kind of term, side by side, that know nothing of each other."""
+
+    parts: Sequence[Scales]  # at their starts
+    n_groups: Sequence[int]
+
+    @classmethod
+    def of(cls, parts: Sequence[Scales], n_groups: Sequence[int]) -> Self:
+        """Join parts that serve so many groups each."""
+        parameters = np.concatenate([part.parameters for part in parts])
+        bounds = np.hstack([part.bounds for part in parts])
+        return cls(parts, n_groups, parameters=parameters, bounds=bounds)
+
+    @property
+    def dilation(self) -> Array:
+        return np.concatenate([part.dilation for part in self.parts])
+
+    def log_std(self) -> Array:
+        pairs = zip(self._current, self.n_groups, strict=True)
+        return np.concatenate([part.log_std() + np.zeros(n) for part, n in pairs])
+
+    def pull_back(self, by_log_std: Array) -> Array:
+        pairs = zip(self._current, _cut(by_log_std, self.n_groups), strict=True)
+        return np.concatenate([part.pull_back(own) for part, own in pairs])
+
+    def log_hyperprior(self) -> Hyperprior:
+        value, derivatives = 0.0, np.empty((2, len(self.parameters)))
+        for part, own in zip(
+            self._current, _cut(derivatives.T, self._sizes), strict=True
+        ):
+            more, own[:, 0], own[:, 1] = part.log_hyperprior()
+            value += more
+        return Hyperprior(value, *derivatives)
+
+    @cached_property
+    def _current(self) -> list[Scales]:
+        pairs = zip(self.parts, _cut(self.parameters, self._sizes), strict=True)
+        return [part.at(own) for part, own in pairs]
+
+    @property
+    def _sizes(self) -> list[int]:
+        return [len(part.parameters) for part in self.parts]
+
+
+def _cut(values: Array, sizes: Sequence[int]) -> list[Array]:
+    """Return views of consecutive runs."""
+    return [values[a:b] for a, b in pairwise(accumulate(sizes, initial=0))]
