@@ -52,7 +52,7 @@ def plan_prior(
     else:
         std = np.where(learned, np.nan, choice.std[~learned].max(initial=0.0))
     sizes = columns.moments.rms(coordinates.has_intercept) / coordinates.unit
-    parts, n_groups, groups = [], [], np.zeros(len(std), int)
+    parts, n_groups, groups = list[Scales](), list[int](), np.zeros(len(std), int)
     for kind in Kind:
         if not (own := learned & (choice.kinds == kind)).any():
             continue
@@ -63,7 +63,7 @@ def plan_prior(
         elif choice.scales is not None:
             parts.append(choice.scales)
         elif choice.is_robust:
-            among = _tellable(among, columns.n_distinct - np.count_nonzero(~learned))
+            among = _tellable(among, columns.n_distinct - int(np.sum(~learned)))
             parts.append(_robust_scales(rms, likelihood, among))
         else:
             parts.append(_plain_scale(rms, likelihood, alpha * columns.moments.weight))
