@@ -19,7 +19,7 @@ LAYERS = {
     "glm": (
         "_data _hyperparameters | _likelihoods _gaussian | _priors | _elbo "
         "| _setup _estimates | _result | _inference | _engines | _fit _predict "
-        "| _estimators"
+        "| _screening | _estimators"
     ),
     "saem": "_mcmc | _engine | _logistic _nonlinear",
     "completion": "_data | _solver | _base | _recommender",
