@@ -114,6 +114,11 @@ class Term(ABC):
         """Name the term as a whole, in a joint test or a plot."""
         return " + ".join(self.names(columns))
 
+    def sources(self) -> set[int]:
+        """Return the columns that it reads."""
+        layout = self.layout()
+        return {*layout.source.tolist(), *layout.partner.tolist()}
+
     def parts(self) -> list["Term"]:
         """Split a term that serves several columns at once into one for each."""
         return [self]

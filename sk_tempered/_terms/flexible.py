@@ -33,7 +33,7 @@ def with_curves(
     n_cosines = _AMPLE_PARAMETERS // (n_outputs * len(chosen)) - 1
     n_cosines = int(np.clip(n_cosines, _MIN_COSINES, MAX_COSINES))
     advice = "Name fewer columns in smooth, or select some first"
-    _check_size(f"{terms.width:,} columns", terms.width, n_outputs, advice)
+    check_size(f"{terms.width:,} columns", terms.width, n_outputs, advice)
     fixed: list[Term] = []
     for term in (part for whole in terms.fixed for part in whole.parts()):
         if isinstance(term, Numbers) and term.columns[0] in chosen:
@@ -41,7 +41,7 @@ def with_curves(
             term = curve if curve.n_cosines else term
         fixed.append(term)
     terms = replace(terms, fixed=fixed)
-    _check_size(f"Curves in {len(chosen):,} columns", terms.width, n_outputs, advice)
+    check_size(f"Curves in {len(chosen):,} columns", terms.width, n_outputs, advice)
     return terms
 
 
@@ -62,10 +62,12 @@ def with_named_pairs(
         if any(isinstance(factor, Curve) for factor in factors):
             added.append(Surface(*(margin(each, table, weights) for each in factors)))
         else:
-            added.append(Product(list(map(_against_first, factors))))
+            added.append(
+                Product.fit(list(map(_against_first, factors)), table, weights)
+            )
     added = [term for term in added if len(term.layout().source)]
     terms = replace(terms, fixed=[*terms.fixed, *added])
-    _check_size("These interactions", terms.width, n_outputs, "Name fewer pairs")
+    check_size("These interactions", terms.width, n_outputs, "Name fewer pairs")
     return terms
 
 
@@ -99,7 +101,7 @@ def _against_first(term: Term) -> Term:
     return replace(term, drops_first=True) if isinstance(term, Category) else term
 
 
-def _check_size(what: str, width: int, n_outputs: int, advice: str) -> None:
+def check_size(what: str, width: int, n_outputs: int, advice: str) -> None:
     if (size := width * n_outputs) > MAX_PARAMETERS:
         raise ValueError(
             f"{what} make {size:,} parameters, and a model with curves or pairs can "

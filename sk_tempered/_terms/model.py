@@ -1,8 +1,9 @@
 """The list of terms that is a linear model, and the design that it makes of a table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +14,9 @@ from sk_tempered._table import Header, Table
 from sk_tempered._table.inputs import check_per_row
 from sk_tempered._terms.base import Fitted, Layout, StandIns, Term
 from sk_tempered._terms.categorical import Category
+from sk_tempered._terms.derived import Derived, Widened
 from sk_tempered._terms.group import Grouping, Levels
-from sk_tempered._terms.numeric import count_holes, filled, is_finite, where
+from sk_tempered._terms.numeric import Holes, count_holes, filled, is_finite, where
 from sk_tempered._typing import Array
 
 #: A design is kept sparse if it is this wide, and at most this share of it is filled.
@@ -57,6 +59,20 @@ class Exposure:
         return log_exposure(name, values, len(values))
 
 
+@record("terms.offset")
+@dataclass(frozen=True)
+class Offset(Exposure):
+    """A column that enters the predictor as it is."""
+
+    def offset(self, table: Table) -> Array:
+        column = table.column(self.column)
+        if not np.isfinite(values := column.numbers()).all():
+            raise ValueError(
+                f"The offset {column.name} has a missing or infinite cell."
+            )
+        return values
+
+
 def log_exposure(name: str, exposure: Any, n_rows: int) -> Array:
     """Check an exposure for each row, or one for all, and return the logarithms."""
     checked = check_per_row(name, exposure, n_rows)
@@ -70,10 +86,12 @@ def log_exposure(name: str, exposure: Any, n_rows: int) -> Array:
 class Terms:
     """Terms with coefficients, groupings with random effects, and known offsets."""
 
-    header: Header
+    header: Header  # of X's columns, and then of the derived ones
     fixed: Sequence[Term]
     groupings: Sequence[Grouping] = ()
     offsets: Sequence[Exposure] = ()
+    derived: Sequence[Derived] = ()
+    drops_intercept: bool = False  # as a formula's "- 1" does
 
     @cached_property
     def layout(self) -> Layout:
@@ -100,8 +118,30 @@ class Terms:
 
     def levels(self, column: int) -> Array | None:
         """Return the labels of a column of X that is taken for a category."""
-        categories = (term for term in self.fixed if isinstance(term, Category))
-        return next((term.levels for term in categories if term.column == column), None)
+        for term in self.fixed:
+            for factor in getattr(term, "factors", [term]):
+                if isinstance(factor, Category) and factor.column == column:
+                    return factor.levels
+        return None
+
+    def inputs(self, columns: Iterable[int]) -> list[int]:
+        """Return the columns of X behind these, of which some may be derived."""
+        made = [each.inputs for each in self.derived for _ in range(each.width)]
+        first = self.header.width - len(made)
+        return sorted(
+            {k for j in columns for k in ([j] if j < first else made[j - first])}
+        )
+
+    def columns_and_pairs(self) -> Iterator[tuple[int, ...]]:
+        """Yield the columns of X that have effects, and those that share a term."""
+        for term, _ in self.parts():
+            inputs = [] if isinstance(term, Holes) else self.inputs(term.sources())
+            yield from (*combinations(inputs, 1), *combinations(inputs, 2))
+
+    def widened(self, table: Table) -> Table:
+        """Append the derived columns, unless the table has them."""
+        is_whole = not self.derived or isinstance(table, Widened)
+        return table if is_whole else Widened(table, self.derived)
 
     def parts(self) -> Iterator[tuple[Term, slice]]:
         """Yield them as a reader counts them: each line is a term of its own."""
@@ -110,6 +150,7 @@ class Terms:
 
     def matrix(self, table: Table) -> Any:
         """Return the terms' columns side by side, with NaN for unknown cells."""
+        table = self.widened(table)
         parts = [term.matrix(table) for term in self.fixed]
         if len(parts) == 1 and table.block is not None:
             return parts[0]
@@ -124,7 +165,7 @@ class Terms:
 
     def offset(self, table: Table) -> Any:
         """Return the known part of each row's predictor, or 0."""
-        return sum((term.offset(table) for term in self.offsets), 0.0)
+        return sum((term.offset(self.widened(table)) for term in self.offsets), 0.0)
 
     def design(self, table: Table, fitted: Fitted) -> Design:
         """Code new rows, with stand-ins for the cells that the fit has never met."""
@@ -160,7 +201,12 @@ class Terms:
     def by_column(self, values: Array) -> Array:
         """Add up a value for each coefficient into one for each column of X."""
         both = np.append(self.layout.source, self.layout.partner)
-        return np.bincount(both, np.tile(values, 2), self.header.width) / 2.0
+        totals = np.bincount(both, np.tile(values, 2), self.header.width) / 2.0
+        first = len(totals) - sum(each.width for each in self.derived)
+        for j in range(first, len(totals)):
+            inputs = self.inputs([j])
+            totals[inputs] += totals[j] / len(inputs)
+        return totals[:first]
 
     def effects(
         self, has_intercept: bool, with_holes: bool = True

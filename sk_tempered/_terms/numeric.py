@@ -39,10 +39,31 @@ class Numbers(Term):
         ]
 
 
+@record("terms.basis")
+@dataclass(frozen=True, eq=False)
+class Basis(Term):
+    """The columns of one transform, such as a polynomial, which count as one term."""
+
+    numbers: Numbers
+    name: str
+
+    def layout(self) -> Layout:
+        return self.numbers.layout()
+
+    def label(self, columns: list[str]) -> str:
+        return self.name
+
+    def names(self, columns: list[str]) -> list[str]:
+        return self.numbers.names(columns)
+
+    def matrix(self, table: Table) -> Any:
+        return self.numbers.matrix(table)
+
+
 @record("terms.holes")
 @dataclass(frozen=True, eq=False)
 class Holes(Term):
-    """For each of some numeric columns, the effect of a cell's being missing."""
+    """For each of some columns, the effect of a cell's being missing."""
 
     columns: Array
 
@@ -53,7 +74,11 @@ class Holes(Term):
         return [f"{columns[j]}[{MISSING}]" for j in self.columns.tolist()]
 
     def matrix(self, table: Table) -> Any:
-        return where(np.isnan, numbers(table, self.columns))
+        if table.block is not None:
+            return where(np.isnan, numbers(table, self.columns))
+        return 1.0 * np.column_stack(
+            [table.column(j).is_missing() for j in self.columns]
+        )
 
     def parts(self) -> list[Term]:
         return [Holes(column) for column in self.columns[:, None]]

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from itertools import product
+from functools import cached_property, reduce
+from itertools import compress, product
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from sk_tempered._table import Table
 from sk_tempered._terms.base import Kind, Layout, Term
 from sk_tempered._terms.categorical import Category
 from sk_tempered._terms.group import densify
+from sk_tempered._terms.numeric import filled
 from sk_tempered._terms.smooth import DECAY, Curve
 from sk_tempered._typing import Array
 
@@ -25,30 +26,64 @@ MARGIN_COSINES = 5
 class Product(Term):
     """The products of some terms' columns, as R's ``a:b``. Each is a row of the table.
 
-    A category that has its own effects too should come with ``drops_first``.
+    A category that has its own effects too should come with ``drops_first``. A factor's
+    unknown cell takes the value that it does in that column's own term.
     """
 
     factors: Sequence[Term]
+    usual: Sequence[Array]  # those values, for each factor's columns
+    drops_first: bool = False  # the cell of all the categories' first levels
+
+    @classmethod
+    def fit(
+        cls,
+        factors: Sequence[Term],
+        table: Table,
+        weights: Array,
+        drops_first: bool = False,
+    ) -> Self:
+        """Measure the factors. Missing labels get no columns here."""
+        own, usual = list[Term](), []
+        for factor in factors:
+            if isinstance(factor, Category):
+                own.append(factor := replace(factor, has_holes=False))
+                usual.append(
+                    np.ones(len(factor.layout().source)) / max(factor.n_levels, 1)
+                )
+            else:
+                own.append(factor)
+                usual.append(np.average(_dense(factor, table), 0, weights))
+        return cls(own, usual, drops_first)
 
     def layout(self) -> Layout:
-        layouts = [factor.layout() for factor in self.factors]
-        holes = reduce(np.logical_or.outer, [each.marks_holes for each in layouts])
-        plain = Layout.separate(np.full(holes.size, layouts[0].source[0]))
-        return plain._replace(
-            scale=np.zeros(holes.size, int),
-            marks_holes=holes.ravel(),
-            partner=np.full(holes.size, layouts[-1].source[0]),
+        size, first, last = self._is_kept.sum(), self.factors[0], self.factors[-1]
+        return Layout.separate(np.repeat(first.layout().source[:1], size))._replace(
+            scale=np.zeros(size, int), partner=np.repeat(last.layout().source[:1], size)
         )
+
+    def sources(self) -> set[int]:
+        return set().union(*(factor.sources() for factor in self.factors))
 
     def label(self, columns: list[str]) -> str:
         return ":".join(factor.label(columns) for factor in self.factors)
 
     def names(self, columns: list[str]) -> list[str]:
         each = (factor.names(columns) for factor in self.factors)
-        return list(map(":".join, product(*each)))
+        return list(compress(map(":".join, product(*each)), self._is_kept))
 
     def matrix(self, table: Table) -> Array:
-        return reduce(row_products, (_dense(factor, table) for factor in self.factors))
+        each = map(
+            filled, (_dense(factor, table) for factor in self.factors), self.usual
+        )
+        return reduce(row_products, each)[:, self._is_kept]
+
+    @cached_property
+    def _is_kept(self) -> Array:
+        is_later = [
+            (np.arange(len(usual)) > 0) & isinstance(factor, Category)
+            for factor, usual in zip(self.factors, self.usual, strict=True)
+        ]
+        return reduce(np.logical_or.outer, is_later).ravel() | (not self.drops_first)
 
 
 @record("terms.margin")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sk_tempered._table import Table
+from sk_tempered._table import Header, Table
 from sk_tempered._table.units import column_units
 from sk_tempered._terms.base import Term
 from sk_tempered._terms.categorical import Category
@@ -46,18 +46,9 @@ class Specification(NamedTuple):
 def plan_terms(table: Any, weights: Array, asked: Specification) -> Terms:
     """Learn the terms from a Table, or from a DaskTable."""
     header = table.header
-    requests = read_requests(asked.random_effects, header)
-    taken = {j for request in requests for j in request.columns}
-    offsets = []
-    if asked.exposure_column is not None:
-        offsets = [Exposure(header.find(asked.exposure_column, "exposure_column"))]
-        if offsets[0].column in taken:
-            raise ValueError(
-                f"exposure_column={asked.exposure_column!r} is also a grouping."
-            )
-        taken.add(offsets[0].column)
+    requests, offsets, taken = read_roles(header, asked)
     is_free = np.ones(header.width, bool)
-    is_free[[*taken, *asked.left_out]] = False
+    is_free[taken] = False
     is_category = np.zeros(header.width, bool)
     if table.block is None:
         is_category[is_free] = [
@@ -72,10 +63,38 @@ def plan_terms(table: Any, weights: Array, asked: Specification) -> Terms:
             requests.append(Request(header.names[j], (j,), (), is_implied=True))
         elif term.n_levels > term.has_holes:
             categories.append(term)
-    numeric, holed = _plan_numbers(
+    numeric, holed = plan_numbers(
         table, np.flatnonzero(is_free & ~is_category), weights
     )
     terms = Terms(header, _in_order(numeric, categories) + holed, (), offsets)
+    return completed(terms, requests, table, weights, asked)
+
+
+def read_roles(
+    header: Header, asked: Specification
+) -> tuple[list[Request], list[Exposure], list[int]]:
+    """Return the groupings, any exposure, and the columns that are no predictors."""
+    requests = read_requests(asked.random_effects, header)
+    taken = {j for request in requests for j in request.columns}
+    offsets = []
+    if asked.exposure_column is not None:
+        offsets = [Exposure(header.find(asked.exposure_column, "exposure_column"))]
+        if offsets[0].column in taken:
+            raise ValueError(
+                f"exposure_column={asked.exposure_column!r} is also a grouping."
+            )
+        taken.add(offsets[0].column)
+    return requests, offsets, [*taken, *asked.left_out]
+
+
+def completed(
+    terms: Terms,
+    requests: list[Request],
+    table: Any,
+    weights: Array,
+    asked: Specification,
+) -> Terms:
+    """Add the curves, pairs and groupings to some terms."""
     terms = with_curves(terms, asked.smooth, table, weights, asked.n_outputs)
     terms = with_named_pairs(terms, asked.interactions, table, weights, asked.n_outputs)
     if not requests:
@@ -88,7 +107,7 @@ def plan_terms(table: Any, weights: Array, asked: Specification) -> Terms:
     return replace(terms, groupings=groupings)
 
 
-def _plan_numbers(
+def plan_numbers(
     table: Any, columns: Array, weights: Array
 ) -> tuple[Numbers, list[Term]]:
     """Fill missing cells with their column's centre, and drop empty columns."""

@@ -11,9 +11,11 @@ from sklearn.base import is_regressor
 from sk_tempered._table import Table
 from sk_tempered._table.inputs import check_same_length
 from sk_tempered._terms.flexible import InteractionsLike, SmoothLike
+from sk_tempered._terms.formula import plan_formula
 from sk_tempered._terms.group import GroupingsLike
+from sk_tempered._terms.model import Terms
 from sk_tempered._terms.plan import Specification, plan_terms
-from sk_tempered._typing import MatrixLike, RandomStateLike
+from sk_tempered._typing import Array, MatrixLike, RandomStateLike
 from sk_tempered._utils.lazy import refuse_dask
 from sk_tempered._utils.threads import threads
 from sk_tempered._utils.validation import (
@@ -59,6 +61,7 @@ class GaussianVB(GaussianModel):
     n_jobs: int | None
     verbose: int
     # A preset that doesn't take one of these has its default.
+    formula: str | None = None
     smooth: SmoothLike = False
     interactions: InteractionsLike = None
     random_effects: GroupingsLike = None
@@ -106,7 +109,11 @@ class GaussianVB(GaussianModel):
             may_group = obstacle is None and isinstance(table, Table)
             asked = self._specification(may_group, incremental)
             asked = asked._replace(left_out=cluster_columns(clusters, table))
-            self._terms, self._had_exposure = plan_terms(table, weights, asked), False
+            self._terms, self._had_exposure = self._plan(table, weights, asked), False
+            if self._terms.groupings and self.formula is not None:
+                refuse_dask("A model with random effects", X)
+                if obstacle:
+                    raise ValueError(f"Random effects don't work with {obstacle}.")
         if (offset := self._log_exposure(exposure, weights.__len__)) is not None:
             self._had_exposure |= bool(offset.any())
             targets = targets._replace(offset=offset)
@@ -122,6 +129,15 @@ class GaussianVB(GaussianModel):
             self._store(fit_model(*problem, workers, previous, resume), settings.prior)
         return self
 
+    def _plan(self, table: Any, weights: Array, asked: Specification) -> Terms:
+        if self.formula is None:
+            return plan_terms(table, weights, asked)
+        return plan_formula(self.formula, table, weights, asked)
+
+    @property
+    def _has_intercept(self) -> bool:
+        return bool(self.fit_intercept) and not self._terms.drops_intercept
+
     def _find_pairs(
         self, table: Table, targets: Targets, likelihood: Likelihood
     ) -> None:
@@ -129,7 +145,11 @@ class GaussianVB(GaussianModel):
             problem = table, self._terms, targets, likelihood, self._settings()
             additive = fit_model(*problem, workers)
         self._terms = with_found_pairs(
-            self._terms, table, targets.weight, additive.result, additive.alpha
+            self._terms,
+            self._terms.widened(table),
+            targets.weight,
+            additive.result,
+            additive.alpha,
         )
 
     def _check_settings(self, incremental: bool) -> None:
@@ -188,7 +208,7 @@ class GaussianVB(GaussianModel):
             self.family,
             self._prior_choice(),
             self.intercept_scale,
-            bool(self.fit_intercept),
+            self._has_intercept,
             self.max_iter,
             self.tol,
             self.verbose,
@@ -203,12 +223,12 @@ class GaussianVB(GaussianModel):
         if not ((resume or self.warm_start) and hasattr(self, "_state")):
             return None
         fit, posterior = self._state, self._state.posterior
-        shape = likelihood.n_outputs, self._terms.width + self.fit_intercept
+        shape = likelihood.n_outputs, self._terms.width + self._has_intercept
         if (
             fit.sites is not None
             and self.family in ("auto", fit.family)
             and (posterior.has_intercept, posterior._location.shape)
-            == (self.fit_intercept, shape)
+            == (self._has_intercept, shape)
         ):
             return fit
         if resume:
@@ -225,9 +245,9 @@ class GaussianVB(GaussianModel):
         self.elbo_, self.elbo_path_ = result.elbo, result.elbo_path
         self.n_iter_ = result.n_iter
         mean, std = np.atleast_2d(self.posterior_.mean, self.posterior_.std)
-        first = int(self.fit_intercept)
+        first = int(self._has_intercept)
         self.coef_, self.coef_std_ = mean[:, first:], std[:, first:]
-        self.intercept_ = mean[:, 0] if self.fit_intercept else np.zeros(len(mean))
+        self.intercept_ = mean[:, 0] if first else np.zeros(len(mean))
         if is_regressor(self):
             self.coef_, self.coef_std_ = self.coef_[0], self.coef_std_[0]
             self.intercept_ = self.intercept_[0]

@@ -29,6 +29,9 @@ intercept_scale : float or "auto"
     The linear model's is "auto", which is wide enough for y in any unit.
 fit_intercept : bool, default=True
     Whether the model has an intercept.
+formula : str or None, default=None
+    The model's right-hand side, as in R: ``"arm * sex + s(age) + (1 | site)"``. Other
+    columns are ignored. Its transforms run as Python, so it is code, and not input.
 smooth : bool or list, default=False
     The numeric columns, by name or position, that get a curve; True means all. How
     far each bends is learned, and it is level beyond the training range.

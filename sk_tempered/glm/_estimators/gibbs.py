@@ -69,6 +69,7 @@ class GibbsVBClassifier(GatheringClassifierMixin, LabelledVB):
         prior_scale: PriorScale = "auto",
         intercept_scale: float = 10.0,
         fit_intercept: bool = True,
+        formula: str | None = None,
         smooth: SmoothLike = False,
         interactions: InteractionsLike = None,
         class_weight: dict[Any, float] | str | None = None,

@@ -42,6 +42,7 @@ class TemperedVBLinearRegression(VBRegressor):
         prior_scale: PriorScale = "auto",
         intercept_scale: float | str = "auto",
         fit_intercept: bool = True,
+        formula: str | None = None,
         smooth: SmoothLike = False,
         interactions: InteractionsLike = None,
         random_effects: GroupingsLike = None,

@@ -88,6 +88,7 @@ class TemperedVBLogisticRegressionCV(ClassProbabilities):
         prior_scale: PriorScale = "auto",
         intercept_scale: float = 10.0,
         fit_intercept: bool = True,
+        formula: str | None = None,
         smooth: SmoothLike = False,
         interactions: InteractionsLike = None,
         class_weight: dict[Any, float] | str | None = None,
@@ -102,6 +103,7 @@ class TemperedVBLogisticRegressionCV(ClassProbabilities):
         self.prior_scale = prior_scale
         self.intercept_scale = intercept_scale
         self.fit_intercept = fit_intercept
+        self.formula = formula
         self.smooth = smooth
         self.interactions = interactions
         self.class_weight = class_weight

@@ -69,7 +69,8 @@ class GaussianModel(LinearModel):
         the largest share, so that selectors never drop it.
         """
         check_is_fitted(self)
-        terms, needed = self._terms, [term.column for term in self._terms.offsets]
+        terms = self._terms
+        needed = terms.inputs(term.column for term in terms.offsets)
         effects = np.sqrt(terms.explained(self._fitted()))
         for grouping in terms.groupings:
             if grouping.is_implied:
@@ -270,7 +271,9 @@ class GaussianModel(LinearModel):
         if not self._likelihood().has_log_link:
             raise ValueError(f"{type(self).__name__} has no log link, so no exposure.")
         if self._terms.offsets:
-            raise ValueError("Give either exposure or exposure_column, not both.")
+            raise ValueError(
+                "Give either exposure or exposure_column (or an offset), not both."
+            )
         return log_exposure("exposure", exposure, n_rows())
 
     def _likelihood(self) -> Likelihood:

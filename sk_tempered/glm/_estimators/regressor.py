@@ -41,6 +41,7 @@ class VBRegressor(RegressorMixin, GaussianVB):
         prior_scale: PriorScale = "auto",
         intercept_scale: float = 10.0,
         fit_intercept: bool = True,
+        formula: str | None = None,
         smooth: SmoothLike = False,
         interactions: InteractionsLike = None,
         random_effects: GroupingsLike = None,

@@ -29,7 +29,7 @@ def _logistic(state: State) -> State:
     "TemperedVBPoissonRegressor",
 )
 def _variational(state: State) -> State:
-    state = {"smooth": False, "interactions": None} | state
+    state = {"formula": None, "smooth": False, "interactions": None} | state
     if "_state" not in state:
         return state
     state = {"_had_exposure": False} | state
