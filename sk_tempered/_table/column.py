@@ -100,6 +100,13 @@ class Column:
         """Return floats, NaN where missing. Dates are days since 1970 in UTC."""
         return self._numbers
 
+    def like(self, numbers: Array) -> Array:
+        """Undo :meth:`numbers`: return them as dates or durations, if the cells are."""
+        if not self.is_temporal:
+            return numbers
+        span = (numbers * 86400e6).round().astype("m8[us]")
+        return span + _EPOCH if self.kind == "date" else span
+
     def factorize(self) -> tuple[Array, Array]:
         """Return each row's code, -1 where missing, and the levels that occur."""
         return self._factorized

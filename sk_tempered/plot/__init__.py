@@ -5,6 +5,7 @@ from sk_tempered.plot._calibration import IntervalCalibrationDisplay
 from sk_tempered.plot._caterpillar import CaterpillarDisplay
 from sk_tempered.plot._coefficients import CoefficientDisplay
 from sk_tempered.plot._components import ComponentStrengthDisplay
+from sk_tempered.plot._effect import EffectDisplay
 from sk_tempered.plot._elbo import ELBODisplay
 from sk_tempered.plot._imputation import ImputationDisplay
 from sk_tempered.plot._individual_fits import IndividualFitDisplay
@@ -18,6 +19,7 @@ __all__ = [
     "CoefficientDisplay",
     "ComponentStrengthDisplay",
     "ELBODisplay",
+    "EffectDisplay",
     "ImputationDisplay",
     "IndividualFitDisplay",
     "IntervalCalibrationDisplay",

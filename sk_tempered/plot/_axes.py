@@ -1,4 +1,4 @@
-"""The optional import of matplotlib."""
+"""The optional import of matplotlib, and what every display needs of it."""
 
 from typing import Any
 
@@ -19,3 +19,8 @@ def axes_or_new(ax: Any, **figure_options: Any) -> Any:
     if ax is None:
         _, ax = pyplot().subplots(layout="constrained", **figure_options)
     return ax
+
+
+def as_text(label: Any) -> str:
+    """Return a name or label such that matplotlib won't read mathematics into it."""
+    return str(label).replace("$", r"\$")

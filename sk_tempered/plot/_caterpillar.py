@@ -6,7 +6,7 @@ import numpy as np
 
 from sk_tempered._utils.intervals import normal_interval
 from sk_tempered.glm import RandomEffects
-from sk_tempered.plot._axes import pyplot
+from sk_tempered.plot._axes import as_text, pyplot
 from sk_tempered.plot._models import fitted_model
 
 _MAX_NAMED = 40
@@ -95,11 +95,12 @@ class CaterpillarDisplay:
             panel.hlines(ranks, lower[j], upper[j], **lines)
             panel.plot(means[:, j], ranks, "o", markersize=4 if is_named else 1)
             panel.axvline(0.0, color="grey", linewidth=0.8, zorder=0)
-            panel.set_title(effects.names[j])
+            panel.set_title(as_text(effects.names[j]))
             panel.set_xlabel(f"mean and {100 * level:g}% interval")
             if is_named:
-                panel.set_yticks(ranks, map(_label, effects.levels[order].tolist()))
-        axes[0].set_ylabel(self.name if is_named else f"{self.name}, by rank")
+                labels = map(_label, effects.levels[order].tolist())
+                panel.set_yticks(ranks, map(as_text, labels))
+        axes[0].set_ylabel(as_text(self.name) + ", by rank" * (not is_named))
         self.axes_, self.ax_, self.figure_ = axes, axes[0], axes[0].figure
         return self
 

@@ -9,7 +9,7 @@ from sk_tempered._table import Column, IdIndex, read_table
 from sk_tempered._table.text import reads_as_float
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
 from sk_tempered._utils.wrappers import final_model
-from sk_tempered.plot._axes import pyplot
+from sk_tempered.plot._axes import as_text, pyplot
 from sk_tempered.plot._models import fitted_model
 
 _MOST_PANELS = 16
@@ -141,7 +141,8 @@ class ImputationDisplay:
                 _shares(ax, observed, imputed, common, labels)
             else:
                 _cumulative_shares(ax, observed, imputed)
-            ax.set_title(f"{name} ({imputed.shape[1]} missing)", fontsize="medium")
+            title = f"{as_text(name)} ({imputed.shape[1]} missing)"
+            ax.set_title(title, fontsize="medium")
         keys = [axes[0].plot([], color=color)[0] for color in ("0.45", "C1")]
         owner, place = (
             (axes[0].figure, "outside lower center") if own else (axes[0], "best")
@@ -182,7 +183,7 @@ def _shares(
     if labels is None:
         ticks = [f"{value:g}" for value in values]
     else:
-        ticks = [str(labels[int(v)]) if v >= 0 else "(unseen)" for v in values]
+        ticks = [as_text(labels[int(v)]) if v >= 0 else "(unseen)" for v in values]
     ax.set_xticks(places, ticks, rotation=90 if sum(map(len, ticks)) > 24 else 0)
     ax.set_ylabel("Share")
 

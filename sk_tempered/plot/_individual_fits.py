@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from sk_tempered._table import Table
 from sk_tempered._typing import Array, MatrixLike
-from sk_tempered.plot._axes import pyplot
+from sk_tempered.plot._axes import as_text, pyplot
 from sk_tempered.plot._measurements import read_measurements
 
 _USUAL_PANELS, _GRID_POINTS = 16, 60
@@ -147,7 +147,7 @@ class IndividualFitDisplay:
                 grid, panel["lower"], panel["upper"], alpha=0.2, label=band
             )
             axes.plot(panel["x"], panel["y"], "k.")
-            axes.set_title(str(subject), fontsize="medium")
+            axes.set_title(as_text(subject), fontsize="medium")
         self.ax_[0].legend(fontsize="x-small")
         self.figure_ = self.ax_[0].figure
         return self
@@ -170,8 +170,8 @@ class IndividualFitDisplay:
         for spare in range(count, axes.size):
             axes.flat[spare].remove()
             axes.flat[spare - width].tick_params(labelbottom=True)
-        figure.supxlabel(self.xlabel)
-        figure.supylabel(self.ylabel)
+        figure.supxlabel(as_text(self.xlabel))
+        figure.supylabel(as_text(self.ylabel))
         return axes.ravel()[:count]
 
 

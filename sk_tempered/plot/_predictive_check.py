@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
 from sk_tempered._utils.intervals import tail_levels
 from sk_tempered._utils.validation import check_count
-from sk_tempered.plot._axes import axes_or_new
+from sk_tempered.plot._axes import as_text, axes_or_new
 from sk_tempered.plot._measurements import read_measurements
 
 #: The label and the colour of each line, by the number of lines.
@@ -149,7 +149,7 @@ class PredictiveCheckDisplay:
             ax.fill_between(self.centres, *band.T, color=colour, alpha=0.2, linewidth=0)
             ax.plot(self.centres, line, "o-", color=colour, markersize=3, label=label)
         ax.legend(title=f"lines: data; bands: {100 * self.level:g}% of simulations")
-        ax.set(xlabel=self.xlabel, ylabel=self.ylabel)
+        ax.set(xlabel=as_text(self.xlabel), ylabel=as_text(self.ylabel))
         self.figure_ = ax.figure
         return self
 

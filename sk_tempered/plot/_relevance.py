@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sk_tempered._typing import Array
 from sk_tempered._utils.validation import check_count
 from sk_tempered._utils.wrappers import feature_names
-from sk_tempered.plot._axes import axes_or_new
+from sk_tempered.plot._axes import as_text, axes_or_new
 from sk_tempered.plot._models import fitted_model
 
 
@@ -86,7 +86,7 @@ class RelevanceDisplay:
         self.bars_ = ax.barh(
             -np.arange(len(shown)),
             self.importances[shown],
-            tick_label=[self.names[j] for j in shown],
+            tick_label=[as_text(self.names[j]) for j in shown],
         )
         ax.axvline(
             self.importances.mean(), color="0.3", linestyle=":", label="equal shares"

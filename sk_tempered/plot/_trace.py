@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sk_tempered.plot._axes import pyplot
+from sk_tempered.plot._axes import as_text, pyplot
 from sk_tempered.plot._models import fitted_model
 from sk_tempered.posterior import parameter_names
 from sk_tempered.saem import SAEMResult, Trace
@@ -129,7 +129,7 @@ class TraceDisplay:
             lines = np.reshape(path, (np.size(self.iteration), -1))
             lines = lines[:, :: 1 + (lines.shape[1] - 1) // _MAX_LINES]
             axes.plot(self.iteration, lines, linewidth=0.8)
-            axes.set_ylabel(name)
+            axes.set_ylabel(as_text(name))
             if lines.max() > 100 * lines.min() > 0:
                 axes.set_yscale("log")
         self.ax_[-1].set_xlabel(self.xlabel)

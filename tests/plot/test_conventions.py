@@ -18,6 +18,7 @@ SUITED = {
     "CoefficientDisplay": "logistic",
     "ComponentStrengthDisplay": "completion",
     "ELBODisplay": "logistic",
+    "EffectDisplay": "logistic",
     "ImputationDisplay": "imputer",
     "IndividualFitDisplay": "nonlinear",
     "IntervalCalibrationDisplay": "poisson",
@@ -33,9 +34,11 @@ def draw(name, estimator):
         _, X, y = zoo.CASES["nonlinear"]
         return getattr(plot, name).from_estimator(estimator, X, y, x=1)
     _, X, y = zoo.CASES[SUITED[name]]
-    data = {"ImputationDisplay": [X], "IntervalCalibrationDisplay": [X, y]}.get(
-        name, []
-    )
+    data = {
+        "EffectDisplay": [X],
+        "ImputationDisplay": [X],
+        "IntervalCalibrationDisplay": [X, y],
+    }.get(name, [])
     return getattr(plot, name).from_estimator(estimator, *data)
 
 

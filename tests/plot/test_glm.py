@@ -30,9 +30,29 @@ def test_coefficients_are_drawn_at_their_names(pipeline):
     ax = CoefficientDisplay.from_estimator(pipeline, level=0.5, max_rows=3).ax_
     names = [label.get_text() for label in ax.get_yticklabels()]
     table = pipeline[-1].summary(0.5).to_frame()
-    assert set(names) == set(table["mean"].abs().nlargest(3).index)
+    clearest = (table["mean"] / table["std"]).drop("intercept").abs().nlargest(3)
+    assert names == sorted(clearest.index)
     ends = np.array(ax.collections[0].get_segments())[:, :, 0]
     assert_allclose(ends, table.loc[names, ["lower", "upper"]])
+
+
+def test_a_forest_plot_has_only_effects_with_levels_in_order_and_their_numbers():
+    rng = np.random.default_rng(0)
+    dose = pd.Categorical.from_codes(np.arange(300) % 4, ["none", "low", "mid", "high"])
+    X = pd.DataFrame(
+        {"x": rng.normal(size=300), "dose": dose, "g": np.arange(300) // 30}
+    )
+    y = 50 + np.array([0, 3, 0, -9])[dose.codes] + X.x + rng.normal(size=300)
+    model = TemperedVBLinearRegression(random_effects=["g"]).fit(X, y)
+    levels, table = ["dose[low]", "dose[mid]", "dose[high]"], model.summary().to_frame()
+    for max_rows, names in (30, ["x", *levels]), (3, levels):
+        ax = CoefficientDisplay.from_estimator(model, max_rows=max_rows).ax_
+        assert [label.get_text() for label in ax.get_yticklabels()] == names
+        assert ax.yaxis_inverted()
+    printed = ax.child_axes[0].get_yticklabels()[-1].get_text()
+    assert printed == "{mean:.2f} ({lower:.2f}, {upper:.2f})".format(
+        **table.loc[levels[2]]
+    )
 
 
 def test_ratios_are_drawn_as_a_forest_plot(pipeline):

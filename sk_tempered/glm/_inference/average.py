@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+from scipy.special import expit, logit
 from sklearn.utils.validation import check_is_fitted
 
-from sk_tempered._table import Column, Table, read_column, read_features, read_table
+from sk_tempered._table import Table, read_column, read_features, read_table
 from sk_tempered._table.inputs import check_sample_weight
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered._utils.lazy import refuse_dask
 from sk_tempered._utils.validation import check_option
 from sk_tempered._utils.wrappers import unwrap
-from sk_tempered.glm._inference.response import Response, jets, tabulate
+from sk_tempered.glm._inference.response import Response, RowMeans, jets, tabulate
 from sk_tempered.posterior import Summary
 
 _STEP = 1e-4  # of a slope's central difference, in the column's sds
@@ -118,9 +119,15 @@ def average_effect(
             "coefficient. If a step of the Pipeline takes it for labels, give values."
         )
     names = [name + group for name in names for group in groups]
-    summary = rows.tabulate(names, jet.reshape(-1, *jet.shape[2:]), scale == "ratio")
-    what = "Means" if scale == "mean" else f"{scale.capitalize()}s {what},"
-    return replace(summary, notes=(f"{what} {rows.describe()}.", *summary.notes))
+    jet = jet.reshape(-1, *jet.shape[2:])
+    if scale == "mean":
+        summary, note = rows.tabulate_means(names, jet), f"The {rows.outcome}"
+    else:
+        summary = rows.tabulate(names, jet, exponentiate=scale == "ratio")
+        note = f"{scale.capitalize()}s {what} in the {rows.outcome}"
+    of_all = f" of {rows.given.n_rows:,}" * (len(rows.kept) < rows.given.n_rows)
+    note += f", averaged over {len(rows.kept):,}{of_all} rows."
+    return replace(summary, notes=(note, *summary.notes))
 
 
 class Averages:
@@ -182,6 +189,48 @@ class Averages:
         of_predictor: bool = False,
     ) -> Array:
         """Return (m, C, 1 + derivatives) sums, over the table or some of its rows."""
+        return jets(self._factors(cells, rows, of_predictor), sparse.csr_array(weights))
+
+    def means(
+        self, cells: Mapping[int, Array], rows: Array, of_predictor: bool
+    ) -> Array:
+        """Return the (C, n) means of some rows, each by itself."""
+        factors = self._factors(cells, rows, of_predictor)
+        return np.prod([factor.value for factor in factors], axis=0)
+
+    def tabulate(
+        self,
+        names: list[str],
+        jet: Array,
+        exponentiate: bool = False,
+        of_predictor: bool = False,
+    ) -> Summary:
+        """Tabulate some jets, class by class."""
+        if labels := self.responses[-1].labels(of_predictor):
+            names = [f"{label}: {name}" for label in labels for name in names]
+        by_class = np.vstack(list(jet.swapaxes(0, 1)))
+        return tabulate(self.responses, names, by_class, exponentiate)
+
+    def tabulate_means(self, names: list[str], jet: Array) -> Summary:
+        """Tabulate means, with intervals that stay within their range."""
+        table, last = self.tabulate(names, jet), self.responses[-1]
+        mean = table["mean"].clip(
+            1e-300, 1 - 1e-16 if last.classes is not None else None
+        )
+        reach = np.outer([-1, 1], table["upper"] - table["mean"]) / mean
+        if last.classes is not None:
+            ends = expit(logit(mean) + reach / (1.0 - mean))
+        elif last.tabulation.fit.likelihood.has_log_link:
+            ends = mean * np.exp(reach.clip(max=700.0))
+        else:
+            return table
+        return replace(
+            table, columns=table.columns | {"lower": ends[0], "upper": ends[1]}
+        )
+
+    def _factors(
+        self, cells: Mapping[int, Array], rows: Array | None, of_predictor: bool
+    ) -> list[RowMeans]:
         table, kept = self.table, self.kept
         if rows is not None:
             table, kept = table.take(rows), kept[rows]
@@ -194,33 +243,16 @@ class Averages:
                 response.means(X, offset, of_predictor)
                 for response, offset in zip(self.responses, offsets, strict=True)
             ]
-            found = jets(factors, sparse.csr_array(weights))
-        if not np.isfinite(found).all():
+        if not all(np.isfinite(factor.by_predictor).all() for factor in factors):
             raise ValueError("The predictions overflow at these values of the columns.")
-        return found
+        return factors
 
-    def tabulate(
-        self,
-        names: list[str],
-        jet: Array,
-        exponentiate: bool = False,
-        of_predictor: bool = False,
-    ) -> Summary:
-        """Tabulate some jets, class by class."""
-        if labels := self.responses[-1].labels(of_predictor):
-            names = [f"{label}: {name}" for label in labels for name in names]
-        return tabulate(
-            self.responses, names, np.vstack(list(jet.swapaxes(0, 1))), exponentiate
-        )
-
-    def describe(self) -> str:
-        """Say what is averaged."""
-        classes, what = self.responses[-1].classes, "the mean of y"
-        if classes is not None:
-            which = f"class {classes[1]}" if len(classes) == 2 else "each class"
-            what = f"the probability of {which}"
-        of_all = f" of {self.given.n_rows:,}" * (len(self.kept) < self.given.n_rows)
-        return f"in {what}, over {len(self.kept):,}{of_all} rows"
+    @property
+    def outcome(self) -> str:
+        """What the means are of."""
+        if (classes := self.responses[-1].classes) is None:
+            return "mean of y"
+        return f"probability of {classes[1] if len(classes) == 2 else 'each class'}"
 
     def _transformed(self, table: Table) -> Any:
         if not self.transformers:
@@ -228,14 +260,6 @@ class Averages:
         return reduce(
             lambda X, step: step.transform(X), self.transformers, table.native
         )
-
-
-def moved(column: Column, numbers: Array) -> Array:
-    """Return numbers as cells of a column's own kind: for dates, they are days."""
-    if not column.is_temporal:
-        return numbers
-    span = (numbers * 86400e6).round().astype("m8[us]")
-    return span + np.datetime64(0, "us") if column.kind == "date" else span
 
 
 def _subgroups(rows: Averages, by: Any, sample_weight: Any) -> tuple[list[str], Any]:
@@ -294,7 +318,7 @@ def _slope(rows: Averages, position: int, weights: Any) -> Array:
         low, high = np.clip([x - step, x + step], *ends)
         each = weights / (high - low)
         at_low, at_high = (
-            rows.jets({position: moved(column, end)}, each) for end in (low, high)
+            rows.jets({position: column.like(end)}, each) for end in (low, high)
         )
         return at_high - at_low
 
