@@ -131,5 +131,5 @@ def _printed(mean: float, lower: float, upper: float) -> str:
     size = min(upper - lower, max(abs(mean), abs(lower)) * 2.0)
     if not 1e-5 < size < 1e6 or max(abs(lower), abs(upper)) > 1e6:
         return f"{mean:.3g} ({lower:.3g}, {upper:.3g})"
-    places = max(1 - int(np.floor(np.log10(size / 2.0))), 0)
+    places = max(1 - int(np.floor(np.log10(size / 5.0))), 0)
     return f"{mean:.{places}f} ({lower:.{places}f}, {upper:.{places}f})"

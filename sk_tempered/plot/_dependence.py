@@ -124,10 +124,11 @@ class Dependence:
             common = np.sort(np.argsort(-counts, kind="stable")[: _MAX_LEVELS[n_axes]])
             return Axis(column.name, levels[common], True, counts[common], levels[:0])
         x = column.numbers()[~column.is_missing()]
-        if len(grid := np.unique(x)) > _POINTS[n_axes]:
-            even = np.linspace(_TAIL, 1.0 - _TAIL, _POINTS[n_axes])
-            quantiles = np.quantile(x, even)
-            spaced = np.linspace(quantiles[0], quantiles[-1], len(even))
+        even = np.linspace(_TAIL, 1.0 - _TAIL, _POINTS[n_axes])
+        quantiles = np.quantile(x, even, method="nearest")
+        low, high = quantiles[[0, -1]] if np.ptp(quantiles) else (x.min(), x.max())
+        if len(grid := np.unique(x.clip(low, high))) > len(even):
+            spaced = np.linspace(low, high, len(even))
             grid = np.unique([*quantiles[1:-1:2], *spaced[:-1:2], spaced[-1]])
         nearest = np.searchsorted((grid[1:] + grid[:-1]) / 2, x)
         counts = np.bincount(nearest, minlength=len(grid))

@@ -208,7 +208,7 @@ def _lines(ax: Any, effect: Bunch, classes: Sequence[Any] | None) -> None:
     else:
         style = {"color": "0.2", "alpha": 0.25, "transform": ax.get_xaxis_transform()}
         ax.plot(rug, np.full(len(rug), 0.015), "|", **style)
-        _shorten_dates(ax.xaxis, x)
+        _space_ticks(ax.xaxis, x)
     if labels:
         texts = list(map(as_text, labels))
         ax.legend(handles, texts, title=title, fontsize="small", title_fontsize="small")
@@ -220,12 +220,14 @@ def _surface(ax: Any, effect: Bunch) -> None:
     ax.figure.colorbar(colours, ax=ax)
     ax.set_ylabel(as_text(effect.names[1]))
     for axis, values in zip((ax.xaxis, ax.yaxis), effect.grids, strict=True):
-        _shorten_dates(axis, values)
+        _space_ticks(axis, values)
 
 
-def _shorten_dates(axis: Any, values: Array) -> None:
+def _space_ticks(axis: Any, values: Array) -> None:
     if values.dtype.kind == "M":
         from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-        axis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))
+        axis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
         axis.set_major_formatter(ConciseDateFormatter(locator))
+    elif values.dtype.kind == "f":
+        axis.get_major_locator().set_params(nbins=5)
