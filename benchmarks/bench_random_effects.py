@@ -1,11 +1,13 @@
 """Random effects beside lme4 and GPBoost: estimates, time, scale and held-out error."""
 
+import io
 import json
 import shutil
 import subprocess
 import tempfile
 import time
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,7 +40,7 @@ suppressMessages(library(lme4))
 arguments <- commandArgs(TRUE)
 rows <- read.csv(arguments[1]); formula <- as.formula(arguments[2])
 fit_once <- function() if (arguments[3] == "gaussian") lmer(formula, rows) else
-  glmer(formula, rows, arguments[3], weights = weight)
+  glmer(formula, rows, arguments[3], weights = weight, nAGQ = as.integer(arguments[4]))
 seconds <- system.time(fit <- suppressMessages(fit_once()))[["elapsed"]]
 parts <- as.data.frame(VarCorr(fit)); parts <- parts[is.na(parts$var2), ]
 listed <- function(x) paste0("[", paste(x, collapse = ","), "]")
@@ -67,7 +69,7 @@ class Problem(NamedTuple):
         model = gpboost.GPModel(group_data=self.ids, likelihood=likelihood)
         model.fit(np.asarray(self.y, float), np.c_[np.ones(len(self.y)), self.fixed])
 
-    def fit_lme4(self) -> list[Any]:
+    def fit_lme4(self, nodes: int = 1) -> list[Any]:
         """Return seconds, coefficients, their errors, and the sds' names and values."""
         slopes = "+".join(["1", *self.slopes])
         terms = ["1", *self.fixed, *(f"({slopes}|{column})" for column in self.ids)]
@@ -78,7 +80,9 @@ class Problem(NamedTuple):
             script.write_text(LME4)
             table.to_csv(rows, index=False)
             command = ["Rscript", script, rows, "y~" + "+".join(terms), self.family]
-            done = subprocess.run(command, capture_output=True, check=True)
+            done = subprocess.run(
+                [*command, str(nodes)], capture_output=True, check=True
+            )
         return json.loads(done.stdout)
 
 
@@ -158,6 +162,45 @@ def agreement(
     return [f"{gap.max():.2f}", spread, ", ".join(intervals)]
 
 
+def binary_problems() -> dict[str, Problem]:
+    """Return toenail, from R's mice, and 2,800 simulated rows in small levels."""
+    command = ["Rscript", "-e", "write.csv(mice::toenail)"]
+    nails = pd.read_csv(io.BytesIO(subprocess.check_output(command)))
+    fixed = nails[["treatment", "month"]].assign(both=nails.treatment * nails.month)
+    out = {"toenail": Problem("binomial", fixed, nails[["ID"]], nails["outcome"])}
+    rng, n = np.random.default_rng(0), 2800
+    for size, sd in product([2, 4, 7], [1, 3, 5]):
+        level = np.arange(n) // size
+        fixed = pd.DataFrame({"x": rng.normal(size=n), "treated": level % 2})
+        y = fixed @ [0.5, 1.0] + rng.normal(0, sd, n)[level] + rng.logistic(size=n) > 0
+        ids = pd.DataFrame({"level": level})
+        out[f"{size} rows a level, sd {sd}"] = Problem("binomial", fixed, ids, y)
+    return out
+
+
+def against_quadrature() -> None:
+    """Take glmer's estimates at 40 nodes, and its time at only 9."""
+    rows = []
+    for name, problem in binary_problems().items():
+        model, (_, *theirs) = problem.fit(), problem.fit_lme4(40)
+        ours, sd = model.summary()["mean"][-1], theirs[-1][0]
+        seconds = race({0: problem.fit}, 1, warm_up=False)[0]
+        gaps = agreement(model, *theirs)[:2]
+        sds = f"{sd:.2f}", f"{ours:.2f}", f"{ours / sd - 1:+.1%}"
+        rows.append([name, *sds, *gaps, seconds, seconds / problem.fit_lme4(9)[0]])
+    header = [
+        "Data",
+        "glmer's sd",
+        "Ours",
+        "Off by",
+        "Gap",
+        "Errors",
+        "Seconds",
+        "Ratio",
+    ]
+    print_table("Few binary rows a level", header, rows)
+
+
 def fit_a_million(family: str) -> tuple[float, float, float]:
     """Return CPU seconds and the two sds, whose true values are 1 and 0.5."""
     rng, n = np.random.default_rng(0), 10**6
@@ -224,5 +267,7 @@ def held_out() -> None:
 
 def run(folder: Path | None) -> None:
     against_peers()
+    if shutil.which("Rscript"):
+        against_quadrature()
     at_scale()
     held_out()

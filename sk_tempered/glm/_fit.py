@@ -50,6 +50,8 @@ def fit_model(
 ) -> Outcome:
     """Fit, starting from ``previous``. With ``resume``, its rows count as well."""
     earlier = previous if resume else None
+    if terms.groupings and not likelihood.has_known_noise:
+        targets = targets.without_scale()
     rows, levels = training_rows(
         table, terms, targets, workers, earlier and earlier.columns.moments.mean
     )
@@ -78,6 +80,7 @@ def fit_model(
     if result.row_sites is not None:
         assert isinstance(fit.likelihood, ScalarLikelihood)
         loo_lpd = leave_one_out(fit.likelihood, targets.y, result.row_sites)
+        loo_lpd += result.loo_correction
         fit = replace(fit, dispersion=dispersion(result.row_sites, targets, alpha))
         if likelihood.has_log_link and earlier is None:
             fit = replace(fit, ceiling=_ceiling(result.row_sites, rows.targets))

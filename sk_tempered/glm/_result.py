@@ -75,3 +75,4 @@ class Result(NamedTuple):
     elbo_path: Array
     n_iter: int
     failure: str | None  # why it has not converged, and what to change
+    loo_correction: Array | float = 0.0  # for levels that are not Gaussian

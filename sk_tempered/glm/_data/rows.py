@@ -61,6 +61,13 @@ class Targets(NamedTuple):
             return 0
         return int(np.count_nonzero(np.bincount(self.cluster[:, 0], self.weight)))
 
+    def without_scale(self) -> "Targets":
+        """Return these with a mean weight of 1, unless the weights count rows."""
+        if self.sample_weight is None or self.are_counts:
+            return self
+        unit = self.sample_weight[self.sample_weight > 0].mean()
+        return self._replace(weight=self.weight / unit, copies=np.ones(len(self.y)))
+
     def take(self, rows: slice | Array) -> "Targets":
         """Return some of the rows."""
         parts: list[Any] = [None if part is None else part[rows] for part in self]

@@ -23,7 +23,6 @@ from sk_tempered._utils.validation import (
 from sk_tempered._utils.warnings import warn
 from sk_tempered.glm._data.reading import read_rows
 from sk_tempered.glm._engines.sparse.effects import RandomEffects
-from sk_tempered.glm._engines.sparse.slopes import notes_on_slopes
 from sk_tempered.glm._gaussian.posterior import GaussianPosterior
 from sk_tempered.glm._inference.response import Response
 from sk_tempered.glm._inference.summary import Effects, Tabulation
@@ -162,13 +161,6 @@ class GaussianModel(LinearModel):
             return summary
         names, added = mixed.tabulate_variances(summary.level)
         notes = []
-        if not self._state.likelihood.is_quadratic:
-            notes += [
-                f"Levels of {name} are each poorly measured, so their sd may be up to "
-                "a fifth too small, and the effects shrunk with it."
-                for name in mixed.vague_groupings()
-            ]
-        notes += notes_on_slopes(mixed.missing_slopes, self._terms.names)
         if getattr(self, "alpha", None) != "auto" and self.alpha_ < 1:
             notes.append(
                 "alpha tempers the rows within levels, not the levels. The sds between "

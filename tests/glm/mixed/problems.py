@@ -13,6 +13,7 @@ ESTIMATORS = {
     "negative_binomial": sk.TemperedVBNegativeBinomialRegressor,
 }
 CROSSED = {"clinic": ["dose"], "nurse": []}
+FLAT = {"prior_scale": 1e7, "intercept_scale": 1e7}
 
 
 def simulate(kind="linear", n_rows=120, n_clinics=10, n_nurses=5, seed=0):

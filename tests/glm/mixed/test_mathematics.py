@@ -12,11 +12,10 @@ from scipy.special import expit, logsumexp
 from sk_tempered.glm._engines.sparse import ordering
 from sk_tempered.glm._engines.sparse.components import Component
 from sk_tempered.glm._engines.sparse.engine import SparseEngine
-from tests.glm.mixed.problems import ESTIMATORS, fit, simulate
+from tests.glm.mixed.problems import ESTIMATORS, FLAT, fit, simulate
 
 NODES, NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(40)
 NODE_WEIGHTS = NODE_WEIGHTS / NODE_WEIGHTS.sum()
-FLAT = {"prior_scale": 1e7, "intercept_scale": 1e7}
 
 
 @pytest.fixture

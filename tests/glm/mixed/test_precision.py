@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from sk_tempered._terms.group import Levels
 from sk_tempered.glm._data.coordinates import Coordinates
 from sk_tempered.glm._engines.sparse import ordering
-from sk_tempered.glm._engines.sparse.design import Design
+from sk_tempered.glm._engines.sparse.design import MixedDesign
 
 ROWS = np.arange(600)
 
@@ -42,7 +42,7 @@ def inverted(structure):
         slopes = rng.normal(size=(len(codes), n_effects - 1))
         terms.append(Levels(codes, np.c_[np.ones(len(codes)), slopes], codes.max() + 1))
         priors.append(np.eye(n_effects) + 0.3)
-    design = Design(np.ones((len(codes), 1)), Coordinates.plain(1), terms)
+    design = MixedDesign(np.ones((len(codes), 1)), Coordinates.plain(1), terms)
     weights, Z = rng.gamma(2.0, size=len(codes)), design.Z.toarray()
     H = Z.T * weights @ Z
     for at, prior in zip(design.positions, priors, strict=True):

@@ -44,6 +44,7 @@ def _variational(state: State) -> State:
     }
     if mixed is not None:
         name = (mixed := dict(mixed)).pop("likelihood_parameter", None)
+        mixed.pop("missing_slopes", None)
         mixed["parameter_names"] = (name,) if name else ()
     fit = {name: state["_state"].get(name) for name in _KEPT.split()}
     estimates = _estimates(fit, state["_state"].get("robust"))

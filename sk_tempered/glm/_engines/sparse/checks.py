@@ -1,4 +1,4 @@
-"""Groupings and weights that leave the variance components undetermined."""
+"""Groupings that leave the variance components undetermined."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,9 +9,8 @@ from sk_tempered._terms.group import Grouping, Levels
 from sk_tempered._typing import Array
 from sk_tempered._utils.warnings import warn
 from sk_tempered.glm._data.rows import Targets
+from sk_tempered.glm._engines.sparse.design import is_nested
 from sk_tempered.glm._likelihoods.base import Likelihood
-
-_LARGEST_RESCALING = 1.25  # of the rows' number, by weights that are not counts
 
 
 def check_levels(
@@ -53,28 +52,9 @@ def check_levels(
                 "nothing of its sd. The coefficients' scale then rests on the prior."
             )
         for earlier, their_codes, their_count in seen:
-            if their_count == n_levels and _determines(codes, their_codes):
+            if their_count == n_levels and is_nested(codes, their_codes):
                 warn(
                     f"The groupings {earlier!r} and {key!r} split the rows alike, so "
                     "only the sum of their variances is known. Drop one."
                 )
         seen.append((key, codes, n_levels))
-
-
-def check_weights(weights: Array) -> None:
-    """Warn of weights on an arbitrary scale, which the levels' variances depend on."""
-    mean = weights[weights > 0].mean()
-    are_counts = np.allclose(weights, weights.round(), rtol=1e-6, atol=0.0)
-    if not are_counts and max(mean, 1.0 / mean) > _LARGEST_RESCALING:
-        warn(
-            f"The weights average {mean:.3g} and are not whole numbers. They count "
-            "rows, so their scale changes the sds between levels and not only the "
-            "intervals. If they are precisions or survey weights, divide them by "
-            "their mean."
-        )
-
-
-def _determines(codes: Array, others: Array) -> bool:
-    image = np.empty(codes.max() + 1, others.dtype)
-    image[codes] = others
-    return np.array_equal(image[codes], others)

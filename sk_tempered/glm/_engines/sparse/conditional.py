@@ -14,9 +14,21 @@ import numpy as np
 
 from sk_tempered._typing import Array
 from sk_tempered.glm._data.rows import Targets
-from sk_tempered.glm._engines.sparse.design import Design
-from sk_tempered.glm._engines.sparse.gaussian import Gaussian, Sites, multiply_sites
+from sk_tempered.glm._engines.sparse.design import MixedDesign
+from sk_tempered.glm._engines.sparse.gaussian import (
+    Gaussian,
+    RowTerms,
+    Sites,
+    multiply_sites,
+    with_offset,
+)
 from sk_tempered.glm._engines.sparse.precision import Inversion
+from sk_tempered.glm._engines.sparse.quadrature import (
+    LevelDensities,
+    LevelShapes,
+    Quadrature,
+)
+from sk_tempered.glm._likelihoods.base import ParameterTerms
 from sk_tempered.glm._likelihoods.scalar import ScalarLikelihood
 
 _MAX_STEPS = 200
@@ -27,21 +39,7 @@ _ANDERSON_DEPTH = 5
 History = deque[tuple[Array, Array]]
 
 
-class RowTerms(NamedTuple):
-    """The weighted expected log-likelihood at some predictor means."""
-
-    mean: Array
-    gradient: Array
-    curvature: Array
-    value: float
-    rounding: float  # how much of the value may be rounding error
-
-    def sites(self, step: float = 1.0) -> Sites:
-        """Return sites of this curvature, with a share of the pull away from here."""
-        return Sites(self.curvature, self.curvature * self.mean + step * self.gradient)
-
-
-class Fit(NamedTuple):
+class Iterate(NamedTuple):
     """A q, with its ELBO."""
 
     q: Gaussian
@@ -51,24 +49,44 @@ class Fit(NamedTuple):
     error: float  # about how many posterior sds that step would move q, at most
 
 
-def with_offset(targets: Targets, mean: Array, variance: Array) -> tuple[Array, Array]:
-    """Add the offset, and keep rows without weight from overflowing."""
-    counted = targets.weight > 0
-    return (mean + targets.offset) * counted, variance * counted
-
-
 @dataclass(frozen=True, eq=False)
 class Conditional:
     """The model at given variances. The targets' weights include alpha."""
 
-    design: Design
+    design: MixedDesign
     targets: Targets
     likelihood: ScalarLikelihood
     roots: Sequence[Array]  # Cholesky factors of the groupings' covariances
     fixed_precision: Array
+    quadrature: Quadrature | None = None
 
-    def refit(self, q: Gaussian, tolerance: float) -> Fit:
+    def levels(self, q: Gaussian) -> LevelDensities | None:
+        """Return the integrated grouping's densities, if there is one."""
+        if self.quadrature is None:
+            return None
+        return LevelDensities(
+            self.quadrature, q, self.targets, self.likelihood, self.roots
+        )
+
+    def parameter_terms(self, q: Gaussian) -> ParameterTerms:
+        """Return each row's terms for the likelihood's hyperparameters."""
+        if levels := self.levels(q):
+            return levels.parameter_terms()
+        moments = with_offset(self.targets, q.predictor_mean, q.predictor_variance)
+        return self.likelihood.parameter_terms(self.targets.y, *moments)
+
+    def covariance(self, q: Gaussian) -> tuple[Array, LevelShapes | None]:
+        """Return the loadings on b's noise, and the integrated levels' moments."""
+        levels = self.levels(q)
+        return levels.respond(self.design) if levels else (q.loadings(), None)
+
+    def refit(self, q: Gaussian, tolerance: float) -> Iterate:
         """Go on from a q at other variances."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            # Normal moments would lose what the sites know of the levels' shapes.
+            fit = self.quadrature and self._evaluate(q.sites, q.inversion, tolerance)
+        if fit:
+            return self._converge(fit, tolerance)
         return self.fit(q.predictor_mean, q.predictor_variance, tolerance, q.inversion)
 
     def fit(
@@ -77,14 +95,18 @@ class Conditional:
         variance: Array,
         tolerance: float,
         last: Inversion | None = None,
-    ) -> Fit:
+    ) -> Iterate:
         """Start from the predictors' moments, and end within ``tolerance`` sds.
 
         Raises LinAlgError if rounding leaves no valid q to start from.
         """
-        history: History = deque(maxlen=_ANDERSON_DEPTH + 1)
         with np.errstate(over="ignore", invalid="ignore"):
             fit = self._first(self._terms(mean, variance), last, tolerance)
+        return self._converge(fit, tolerance)
+
+    def _converge(self, fit: Iterate, tolerance: float) -> Iterate:
+        history: History = deque(maxlen=_ANDERSON_DEPTH + 1)
+        with np.errstate(over="ignore", invalid="ignore"):
             for _ in range(_MAX_STEPS):
                 if fit.error <= tolerance:
                     break
@@ -94,7 +116,9 @@ class Conditional:
                 fit = better
         return fit
 
-    def _first(self, terms: RowTerms, last: Inversion | None, tolerance: float) -> Fit:
+    def _first(
+        self, terms: RowTerms, last: Inversion | None, tolerance: float
+    ) -> Iterate:
         """Take a full step, or none if that overshoots as a log link can."""
         fits = [self._evaluate(terms.sites(), last, tolerance)]
         # Widening q costs a quadratic log-likelihood at most a half per parameter.
@@ -108,7 +132,9 @@ class Conditional:
             )
         return max(valid, key=lambda fit: fit.elbo)
 
-    def _improve(self, fit: Fit, history: History, tolerance: float) -> Fit | None:
+    def _improve(
+        self, fit: Iterate, history: History, tolerance: float
+    ) -> Iterate | None:
         """Take the first of ever more cautious steps that makes progress."""
         for sites in _proposals(fit, history):
             if (trial := self._evaluate(sites, fit.q.inversion, tolerance)) is not None:
@@ -119,7 +145,7 @@ class Conditional:
 
     def _evaluate(
         self, sites: Sites, last: Inversion | None, tolerance: float
-    ) -> Fit | None:
+    ) -> Iterate | None:
         try:
             q = multiply_sites(
                 self.design, sites, self.roots, self.fixed_precision, last, tolerance
@@ -127,7 +153,10 @@ class Conditional:
         except np.linalg.LinAlgError:
             return None
         variance = q.predictor_variance
-        terms = self._terms(q.predictor_mean, variance)
+        if levels := self.levels(q):
+            q, terms = levels.integrate()
+        else:
+            terms = self._terms(q.predictor_mean, variance)
         elbo = terms.value - q.divergence
         # The step's Fisher norm is at most the sum of gradient² / precision, for the
         # mean, and of variance / precision * (change of precision)² / 2.
@@ -138,7 +167,9 @@ class Conditional:
         residual = (scale * [gradient, change]).ravel()
         error = float(np.linalg.norm(residual))
         return (
-            Fit(q, terms, elbo, residual, error) if np.isfinite(elbo + error) else None
+            Iterate(q, terms, elbo, residual, error)
+            if np.isfinite(elbo + error)
+            else None
         )
 
     def _terms(self, mean: Array, variance: Array) -> RowTerms:
@@ -152,7 +183,7 @@ class Conditional:
         )
 
 
-def _proposals(fit: Fit, history: History) -> Iterator[Sites]:
+def _proposals(fit: Iterate, history: History) -> Iterator[Sites]:
     if len(history) > 1:
         yield _extrapolate(fit.terms, history)
     yield fit.terms.sites()

@@ -23,17 +23,17 @@ def dense_rows(coordinates: Coordinates, matrix: Any) -> Array:
     return coordinates.block(densify(matrix)).values
 
 
-class Design:
+class MixedDesign:
     """X in chunks, Z, and the layout of the precision of u."""
 
     def __init__(
         self, matrix: Any, coordinates: Coordinates, terms: Sequence[Levels]
     ) -> None:
-        self.n_columns, self.n_fixed = matrix.shape[1], coordinates.width
+        self.n_fixed = coordinates.width
         shapes = [(term.n_levels, term.values.shape[1]) for term in terms]
-        _check_room(matrix.shape[0], self.n_fixed, shapes)
+        _check_memory(matrix.shape[0], self.n_fixed, shapes)
         ordering = order_effects([term.codes for term in terms], shapes)
-        self.positions = ordering.positions
+        self.levels, self.positions = terms, ordering.positions
         columns = np.hstack(
             [at[term.codes] for at, term in zip(self.positions, terms, strict=True)]
         )
@@ -46,6 +46,7 @@ class Design:
         self._to_fixed: Callable[[Any], Array] = partial(dense_rows, coordinates)
         if not sparse.issparse(matrix):
             matrix, self._to_fixed = self._to_fixed(matrix), np.asarray
+        self._matrix = matrix
         chunks = spans(len(values), _CHUNK_ENTRIES // (self.n_fixed + 1))
         self._chunks = [
             (rows, take_rows(matrix, rows), take_rows(self.Z, rows)) for rows in chunks
@@ -60,9 +61,9 @@ class Design:
             cross[:, -1] += transpose @ per_row[rows]
         return cross
 
-    def fixed_rows(self) -> Iterator[tuple[slice, Array]]:
-        """Yield X in chunks of rows."""
-        return ((rows, self._to_fixed(X)) for rows, X, _ in self._chunks)
+    def residual_rows(self, rows: Array, regression: Array) -> Array:
+        """Return some rows of ``X - Z regression``."""
+        return self._to_fixed(self._matrix[rows]) - self.Z[rows] @ regression
 
     def residual_columns(self, regression: Array) -> Iterator[tuple[slice, Array]]:
         """Yield ``X - Z regression`` in chunks of rows."""
@@ -71,7 +72,21 @@ class Design:
             yield rows, np.subtract(self._to_fixed(X), explained, out=explained)
 
 
-def _check_room(n_rows: int, n_fixed: int, shapes: list[tuple[int, int]]) -> None:
+def whole_groups(codes: Array, size: int) -> list[Array]:
+    """Return blocks of about ``size`` indices, sorted by code, that split no code."""
+    order = np.argsort(codes, kind="stable")
+    cuts = np.unique(np.searchsorted(codes[order], codes[order[::size]]))
+    return np.split(order, cuts[1:])
+
+
+def is_nested(codes: Array, others: Array) -> bool:
+    """Tell whether rows that share one of the codes share one of the others."""
+    image = np.empty(codes.max() + 1, others.dtype)
+    image[codes] = others
+    return np.array_equal(image[codes], others)
+
+
+def _check_memory(n_rows: int, n_fixed: int, shapes: list[tuple[int, int]]) -> None:
     n_effects = sum(levels * effects for levels, effects in shapes)
     per_row = sum(effects for _, effects in shapes)
     check_memory(

@@ -8,14 +8,13 @@ import numpy as np
 from sk_tempered._terms.group import Grouping, Levels
 from sk_tempered._utils.warnings import warn
 from sk_tempered.glm._data.rows import LocalRows, Rows
-from sk_tempered.glm._engines.sparse.checks import check_levels, check_weights
+from sk_tempered.glm._engines.sparse.checks import check_levels
 from sk_tempered.glm._engines.sparse.components import Component, split
-from sk_tempered.glm._engines.sparse.design import Design
+from sk_tempered.glm._engines.sparse.design import MixedDesign
 from sk_tempered.glm._engines.sparse.evidence import Evidence, Point
 from sk_tempered.glm._engines.sparse.factor import one_blas_thread
-from sk_tempered.glm._engines.sparse.mode import Mode, find_mode
+from sk_tempered.glm._engines.sparse.mode import Mode, find_mode, refine
 from sk_tempered.glm._engines.sparse.posterior import MixedPosterior
-from sk_tempered.glm._engines.sparse.slopes import missing_slopes
 from sk_tempered.glm._engines.sparse.uncertainty import explore
 from sk_tempered.glm._gaussian.covariance import DenseCovariance
 from sk_tempered.glm._gaussian.posterior import GaussianPosterior
@@ -24,7 +23,7 @@ from sk_tempered.glm._result import Fit, Result, RowSites
 from sk_tempered.glm._setup import Settings, Setup
 
 _DEFAULT_STEPS = 200
-_MAX_RELAXATIONS = 8
+_MAX_ROUNDS = 10
 _DOUBTFUL_SHARE = 0.1
 _MAX_LEVERAGE = 1.0 - 1e-14
 
@@ -48,12 +47,10 @@ class SparseEngine:
         assert isinstance(rows, LocalRows)
         assert isinstance(likelihood, ScalarLikelihood)
         check_levels(groupings, levels, rows.targets, likelihood)
-        if not likelihood.is_quadratic or np.less(*likelihood.bounds).any():
-            check_weights(rows.targets.weight)
         # Only the intercept's prior can have a mean other than zero.
         targets = rows.targets._replace(offset=rows.targets.offset + prior.mean.sum())
         self._evidence = Evidence(
-            Design(rows.X, coordinates, levels),
+            MixedDesign(rows.X, coordinates, levels),
             targets._replace(weight=settings.alpha * targets.weight),
             [Component(c.values.shape[1], likelihood.predictor_unit) for c in levels],
             likelihood,
@@ -68,9 +65,8 @@ class SparseEngine:
         self._groupings, self._levels = list(groupings), levels
 
     def solve(self, alpha: float) -> None:
-        """Find the mode at this power, and again if it calls for wider bounds."""
-        settings, evidence, point = self._settings, self._evidence, self._point
-        max_iter = settings.max_iter or _DEFAULT_STEPS
+        """Find the mode at this power."""
+        evidence, point = self._evidence, self._point
         with one_blas_thread():
             if alpha != self._alpha:
                 weight = alpha * self._rows.targets.weight
@@ -78,15 +74,24 @@ class SparseEngine:
                 evidence = replace(evidence, targets=targets)
                 moved = evidence.move(point, point.parameters, 1.0)
                 point = moved or evidence.start(point.fit.q.predictor_mean.mean())
-            for _ in range(1 + _MAX_RELAXATIONS):
-                self._evidence, self._alpha = evidence, alpha
-                self._mode = find_mode(
-                    evidence, point, settings.tol, max_iter, settings.verbose
-                )
-                self._point = point = self._mode.point
-                if (relaxed := evidence.relaxed(point)) is None:
-                    break
+            self._evidence, self._point, self._alpha = evidence, point, alpha
+            self._climb()
+
+    def _climb(self) -> None:
+        """Find the mode, and again if it calls for wider bounds or more nodes."""
+        settings, evidence, point = self._settings, self._evidence, self._point
+        max_iter, path = settings.max_iter or _DEFAULT_STEPS, []
+        for _ in range(_MAX_ROUNDS):
+            mode = find_mode(evidence, point, settings.tol, max_iter, settings.verbose)
+            path += mode.path
+            self._evidence, self._mode = evidence, mode._replace(path=path)
+            self._point = point = mode.point
+            if relaxed := evidence.relaxed(point):
                 evidence = relaxed
+            elif refined := refine(evidence, mode):
+                evidence, point = refined
+            else:
+                break
 
     def suggested_alpha(self) -> float:
         """Return the power at which q's average variance is the sampling variance."""
@@ -103,7 +108,6 @@ class SparseEngine:
         with one_blas_thread():
             mixed, likelihood = _average(evidence, mode, self._groupings)
         _warn_of_cycles(evidence.design, mode.point)
-        missing = missing_slopes(evidence.design, q, self._groupings, self._levels)
         is_learned = np.less(*likelihood.bounds).any()
         names = likelihood.parameter_names if is_learned else ()
         fixed = mixed.loadings[:width]
@@ -119,9 +123,10 @@ class SparseEngine:
             posterior,
             setup.columns,
             setup.target,
-            mixed=replace(mixed, missing_slopes=missing, parameter_names=names),
+            mixed=replace(mixed, parameter_names=names),
         )
         offset = self._rows.targets.offset + evidence.design.Z @ mixed.mean[width:]
+        levels = evidence.conditional(mode.point.parameters).levels(q)
         return Result(
             fit,
             replace(self._rows, targets=self._rows.targets._replace(offset=offset)),
@@ -130,6 +135,7 @@ class SparseEngine:
             np.array(mode.path),
             len(mode.path),
             None if mode.is_within(self._settings.tol) else _advice(mode),
+            levels.loo_correction() if levels else 0.0,
         )
 
     def _row_sites(self) -> RowSites:
@@ -162,6 +168,7 @@ def _average(
             roots=list(map(np.linalg.cholesky, covariances)),
         )
         q = model.refit(q, 0.01).q
+    loadings, shapes = model.covariance(q)
     posterior = MixedPosterior(
         groupings,
         evidence.components,
@@ -169,14 +176,15 @@ def _average(
         covariances,
         uncertainty.variances,
         uncertainty.mean + np.pad(evidence.prior.mean, (0, len(q.effect_mean))),
-        np.hstack([q.loadings(), uncertainty.loadings]),
+        np.hstack([loadings, uncertainty.loadings]),
         q.inversion.factor,
         q.inversion.level_covariances,
+        shapes=shapes,
     )
     return posterior, model.likelihood
 
 
-def _warn_of_cycles(design: Design, point: Point) -> None:
+def _warn_of_cycles(design: MixedDesign, point: Point) -> None:
     q = point.fit.q
     if (
         design.precision.neglected_share(q.sites.precision, q.inversion)

@@ -10,9 +10,10 @@ from scipy.linalg import block_diag
 from sk_tempered._typing import Array
 from sk_tempered.glm._data.rows import Targets
 from sk_tempered.glm._engines.sparse.components import Component, differentiate, split
-from sk_tempered.glm._engines.sparse.conditional import Conditional, Fit, with_offset
-from sk_tempered.glm._engines.sparse.design import Design
+from sk_tempered.glm._engines.sparse.conditional import Conditional, Iterate
+from sk_tempered.glm._engines.sparse.design import MixedDesign
 from sk_tempered.glm._engines.sparse.gaussian import Gaussian
+from sk_tempered.glm._engines.sparse.quadrature import Quadrature
 from sk_tempered.glm._likelihoods.scalar import ScalarLikelihood
 from sk_tempered.glm._priors.base import Prior
 
@@ -21,7 +22,7 @@ class Point(NamedTuple):
     """Hyperparameters, with the best q there."""
 
     parameters: Array
-    fit: Fit
+    fit: Iterate
     log_density: float
 
 
@@ -33,12 +34,13 @@ class Evidence:
     ``hyperprior``, and with a flat prior, the linear model's maximum is REML.
     """
 
-    design: Design
+    design: MixedDesign
     targets: Targets
     components: list[Component]
     likelihood: ScalarLikelihood
     prior: Prior
     hyperprior: bool = True
+    quadrature: Quadrature | None = None
 
     @cached_property
     def bounds(self) -> Array:
@@ -72,7 +74,12 @@ class Evidence:
         own, likelihood, prior = self.parts(parameters)
         roots = list(map(Component.root, self.components, own))
         return Conditional(
-            self.design, self.targets, likelihood, roots, prior.precision()
+            self.design,
+            self.targets,
+            likelihood,
+            roots,
+            prior.precision(),
+            self.quadrature,
         )
 
     def derivatives(self, point: Point) -> tuple[Array, Array]:
@@ -90,7 +97,7 @@ class Evidence:
             score += self.hyperprior * differentiate(component.log_prior, at)
             blocks.append((score, information + 0.5 * np.eye(len(at))))
         for part, (score, information) in (
-            (likelihood, self._of_likelihood(likelihood, q)),
+            (likelihood, self._of_likelihood(point)),
             (prior, _of_prior(prior, q)),
         ):
             _, slope, curvature = part.log_hyperprior()
@@ -102,20 +109,17 @@ class Evidence:
     def relaxed(self, point: Point) -> Self | None:
         """Return a copy with wider bounds, if the likelihood calls for them here."""
         q, likelihood = point.fit.q, self.parts(point.parameters)[1]
-        score = self._of_likelihood(likelihood, q)[0]
+        score = self._of_likelihood(point)[0]
         explained = float(q.sites.precision @ q.predictor_variance)
         wider = likelihood.relaxed(score, self.targets.weight.sum(), explained)
         return None if wider is None else replace(self, likelihood=wider)
 
-    def _of_likelihood(
-        self, likelihood: ScalarLikelihood, q: Gaussian
-    ) -> tuple[Array, Array]:
-        y, weight = self.targets.y, self.targets.weight
-        moments = with_offset(self.targets, q.predictor_mean, q.predictor_variance)
-        score, information = likelihood.parameter_terms(y, *moments)
+    def _of_likelihood(self, point: Point) -> tuple[Array, Array]:
+        model, weight = self.conditional(point.parameters), self.targets.weight
+        score, information = model.parameter_terms(point.fit.q)
         return score @ weight, np.diag(information @ weight)
 
-    def _point(self, parameters: Array, fit: Fit) -> Point:
+    def _point(self, parameters: Array, fit: Iterate) -> Point:
         own, likelihood, prior = self.parts(parameters)
         of_groupings = sum(map(Component.log_prior, self.components, own))
         log_prior = likelihood.log_hyperprior().value + prior.log_hyperprior().value

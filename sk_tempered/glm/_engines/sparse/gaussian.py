@@ -15,7 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sk_tempered._typing import Array
-from sk_tempered.glm._engines.sparse.design import Design
+from sk_tempered.glm._data.rows import Targets
+from sk_tempered.glm._engines.sparse.design import MixedDesign
 from sk_tempered.glm._engines.sparse.precision import Inversion
 
 
@@ -24,6 +25,26 @@ class Sites(NamedTuple):
 
     precision: Array
     shift: Array
+
+
+class RowTerms(NamedTuple):
+    """The weighted expected log-likelihood at some predictor means."""
+
+    mean: Array
+    gradient: Array
+    curvature: Array
+    value: float
+    rounding: float  # how much of the value may be rounding error
+
+    def sites(self, step: float = 1.0) -> Sites:
+        """Return sites of this curvature, with a share of the pull away from here."""
+        return Sites(self.curvature, self.curvature * self.mean + step * self.gradient)
+
+
+def with_offset(targets: Targets, mean: Array, variance: Array) -> tuple[Array, Array]:
+    """Add the offset, and keep rows without weight from overflowing."""
+    counted = targets.weight > 0
+    return (mean + targets.offset) * counted, variance * counted
 
 
 class Gaussian(NamedTuple):
@@ -51,7 +72,7 @@ class Gaussian(NamedTuple):
 
 
 def multiply_sites(
-    design: Design,
+    design: MixedDesign,
     sites: Sites,
     roots: Sequence[Array],
     fixed_precision: Array,
@@ -118,7 +139,7 @@ def multiply_sites(
 
 
 def _fixed_site(
-    design: Design, sites: Sites, whiteners: list[Array], regression: Array
+    design: MixedDesign, sites: Sites, whiteners: list[Array], regression: Array
 ) -> tuple[Array, Array]:
     """Return the precision and shift that the rows give b, with u integrated out."""
     precision, shift = np.zeros((design.n_fixed,) * 2), np.zeros(design.n_fixed)

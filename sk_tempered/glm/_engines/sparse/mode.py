@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from sk_tempered._typing import Array
 from sk_tempered._utils.progress import iterations
 from sk_tempered.glm._engines.sparse.evidence import Evidence, Point
+from sk_tempered.glm._engines.sparse.quadrature import Quadrature
 
 _MAX_STEP = 1.5  # in any parameter: a factor of 4.5 in an sd
 _MAX_HALVINGS = 12
@@ -17,6 +19,10 @@ _NEGLIGIBLE_ERROR = 0.002
 
 #: q is refitted to within this share of the step that the variances take.
 _INEXACTNESS = 0.05
+
+#: Quadrature is worth its time if it moves a log-sd by this much, and by this share of
+#: its posterior sd. A finer rule is, if it has this many times the nodes.
+_NOTABLE_STEP, _NOTABLE_SHARE, _NOTABLY_FINER = 0.01, 0.05, 1.2
 
 
 class Mode(NamedTuple):
@@ -66,6 +72,26 @@ def find_mode(
         point = better
         path.append(point.log_density)
     return Mode(point, gradient, curvature, free, path, error, stalled)
+
+
+def refine(evidence: Evidence, mode: Mode) -> tuple[Evidence, Point] | None:
+    """Return an evidence with quadrature, or with more nodes, if the mode needs it."""
+    if evidence.likelihood.is_quadratic:
+        return None
+    point, before = mode.point, evidence.quadrature
+    roots = evidence.conditional(point.parameters).roots
+    quadrature = Quadrature(evidence.design, point.fit.q, roots)
+    if before and quadrature.orders.mean() < _NOTABLY_FINER * before.orders.mean():
+        return None
+    finer = replace(evidence, quadrature=quadrature)
+    if (start := finer.move(point, point.parameters, np.inf)) is None:
+        return None
+    change = (finer.derivatives(start)[0] - mode.gradient)[mode.free]
+    step = np.linalg.solve(mode.curvature[np.ix_(mode.free, mode.free)], change)
+    is_notable = (
+        np.abs(step).max() > _NOTABLE_STEP and step @ change > _NOTABLE_SHARE**2
+    )
+    return (finer, start) if is_notable else None
 
 
 def _corrected(information: Array, secants: Iterable[tuple[Array, Array]]) -> Array:

@@ -22,11 +22,10 @@ from sk_tempered.glm._engines.sparse.design import dense_rows
 from sk_tempered.glm._engines.sparse.effects import RandomEffects
 from sk_tempered.glm._engines.sparse.factor import Factor
 from sk_tempered.glm._engines.sparse.ordering import fixed_width_rows
-from sk_tempered.glm._engines.sparse.slopes import MissingSlope
+from sk_tempered.glm._engines.sparse.quadrature import LevelShapes
 from sk_tempered.glm._engines.sparse.uncertainty import VariancePosterior
 
 _BATCH_ENTRIES = 2**20
-_VAGUE_VARIANCE = 1.0
 
 
 @record("glm.mixed.posterior")
@@ -35,7 +34,8 @@ class MixedPosterior:
     """``(b, u) = mean + loadings @ scores + (0, e)``.
 
     The scores are standard normal: the first draw b, and the rest the variances. The
-    precision of e is the factor's.
+    precision of e is the factor's. Integrated levels have skewed ``shapes``, with one
+    tail longer than e's. That tail lies where the link is flat, so predictions keep e.
     """
 
     groupings: list[Grouping]
@@ -48,7 +48,7 @@ class MixedPosterior:
     factor: Factor
     own_covariances: list[Array]  # of e, for each level
     parameter_names: Sequence[str] = ()  # of the likelihood's that were learned
-    missing_slopes: Sequence[MissingSlope] = ()
+    shapes: LevelShapes | None = None
 
     @property
     def n_fixed(self) -> int:
@@ -100,7 +100,12 @@ class MixedPosterior:
         """Draw everything jointly, with any design's predictors, less its offset."""
         scores = rng.standard_normal((n, self.loadings.shape[1]))
         fixed, u = np.hsplit(self.mean + scores @ self.loadings.T, [self.n_fixed])
-        u += self.factor.colour(rng.standard_normal(u.T.shape)).T
+        noise = self.factor.colour(rng.standard_normal(u.T.shape)).T
+        if self.shapes is not None:
+            k = self.shapes.grouping
+            at = self.positions[k]
+            noise[:, at] = self.shapes.reshape(noise[:, at], self.own_covariances[k])
+        u += noise
         variances = self.variances.at(scores[:, self.n_fixed :])
         predictor = None
         if design is not None:
@@ -116,17 +121,19 @@ class MixedPosterior:
         return Bunch(
             parameters=coordinates.to_user(fixed),
             random_effects=effects,
-            spreads=self._spreads(variances),
+            spreads=self._named_components(variances),
             predictor=predictor,
         )
 
     def random_effects(self) -> dict[Any, RandomEffects]:
         """Describe each grouping in the user's units, under the key that named it."""
-        out = {}
+        out, own_covariances = {}, list(self.own_covariances)
+        if self.shapes is not None:
+            own_covariances[self.shapes.grouping] = self.shapes.covariances
         for grouping, at, own, covariance in zip(
             self.groupings,
             self.positions,
-            self.own_covariances,
+            own_covariances,
             self.covariances,
             strict=True,
         ):
@@ -142,17 +149,12 @@ class MixedPosterior:
             )
         return out
 
-    def vague_groupings(self) -> list[str]:
-        """Name those whose levels are too uncertain for a Gaussian under a link."""
-        pairs = zip(self.groupings, self.own_covariances, strict=True)
-        return [g.name for g, own in pairs if np.median(own[:, 0, 0]) > _VAGUE_VARIANCE]
-
     def tabulate_variances(self, level: float) -> tuple[list[str], dict[str, Array]]:
         """Return the names and columns of a summary's rows."""
         parameters, rng = self.variances.even_draws(), np.random.default_rng(0)
-        named = self._spreads(parameters)
+        named = self._named_components(parameters)
         from_prior = [c.sample_prior(len(parameters), rng) for c in self.components]
-        of_prior = self._spreads(np.hstack(from_prior))
+        of_prior = self._named_components(np.hstack(from_prior))
         # A likelihood's parameter has a prior of infinite variance.
         prior_variance = [of_prior[k].var() if k in of_prior else np.inf for k in named]
         draws = np.array(list(named.values()))
@@ -169,7 +171,7 @@ class MixedPosterior:
             "prior_share": np.minimum(draws.var(axis=1) / prior_variance, 1.0),
         }
 
-    def _spreads(self, parameters: Array) -> dict[str, Array]:
+    def _named_components(self, parameters: Array) -> dict[str, Array]:
         """Name the sds and correlations, in the user's units, for some draws."""
         *own, of_likelihood = split(self.components, parameters)
         out = {}

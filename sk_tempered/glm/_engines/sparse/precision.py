@@ -27,7 +27,7 @@ class Inversion(NamedTuple):
 
 
 class WholePrecision:
-    """H on a pattern that has room for all of it, so that everything is exact.
+    """H on a pattern that holds all of it, so that everything is exact.
 
     Row i of Z has ``values[i]`` at the positions ``columns[i]``. Its ``parts`` are
     groups of those entries, whose products with each other are left out.
