@@ -9,9 +9,11 @@ from sk_tempered._terms.model import Terms
 from sk_tempered._typing import Array
 from sk_tempered._utils.threads import Workers
 from sk_tempered.glm._data.reading import training_rows
-from sk_tempered.glm._data.rows import Targets
+from sk_tempered.glm._data.rows import LocalRows, Targets
 from sk_tempered.glm._engines.dense.engine import DenseEngine
+from sk_tempered.glm._engines.sparse.checks import check_levels
 from sk_tempered.glm._engines.sparse.engine import SparseEngine
+from sk_tempered.glm._engines.sparse.estimate import MixedEstimator
 from sk_tempered.glm._inference.estimate import Estimator
 from sk_tempered.glm._inference.leverage import dominated_columns
 from sk_tempered.glm._inference.loo import dispersion, leave_one_out
@@ -58,6 +60,7 @@ def fit_model(
     setup = set_up(rows, likelihood, settings, earlier and _setup_of(earlier))
     engine: SparseEngine | DenseEngine
     if terms.groupings:
+        check_levels(terms.groupings, levels, rows.targets, setup.likelihood)
         engine = SparseEngine(rows, setup, settings, terms.groupings, levels)
     else:
         engine = DenseEngine(rows, setup, settings, previous, resume)
@@ -69,9 +72,15 @@ def fit_model(
     ):
         engine.solve(alpha := other)
 
-    result, loo_lpd = engine.result(), None
-    if likelihood.has_density and not terms.groupings:
-        result = _with_estimates(result, terms, settings, alpha, earlier is None)
+    if isinstance(engine, SparseEngine):
+        assert isinstance(rows, LocalRows)
+        problem = rows, levels, terms, setup, settings._replace(alpha=alpha)
+        result = MixedEstimator(*problem).result(engine)
+    else:
+        result = engine.result()
+        if likelihood.has_density:
+            result = _with_estimates(result, terms, settings, alpha, earlier is None)
+    loo_lpd = None
     fit = replace(
         result.fit,
         n_clusters=targets.n_clusters or None,

@@ -84,7 +84,7 @@ class RowMap:
         """Return new levels' variance at its posterior mean, and at its median."""
         if self.mixed is None:
             return 0.0, 0.0
-        levels = [each.take(rows) for each in design.levels]
+        levels = self.mixed.unseen([each.take(rows) for each in design.levels])
         return (
             new_level_variance(levels, self.mixed.covariances),
             new_level_variance(levels, self.mixed.central_covariances),

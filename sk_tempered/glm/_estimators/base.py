@@ -100,13 +100,13 @@ class GaussianVB(GaussianModel):
         check_same_length(table.n_rows, len(weights))
         if not isinstance(table, Table) and self.solver == "sgd":
             raise ValueError('A Dask collection needs solver="newton".')
-        obstacle = self._obstacle_to_groupings(likelihood, clusters, incremental)
+        obstacle = self._obstacle_to_groupings(likelihood, incremental)
         if self.random_effects is not None:
             refuse_dask("A model with random_effects", X)
             if obstacle:
                 raise ValueError(f"random_effects doesn't work with {obstacle}.")
         if not resume:
-            may_group = obstacle is None and isinstance(table, Table)
+            may_group = not obstacle and clusters is None and isinstance(table, Table)
             asked = self._specification(may_group, incremental)
             asked = asked._replace(left_out=cluster_columns(clusters, table))
             self._terms, self._had_exposure = self._plan(table, weights, asked), False
@@ -172,7 +172,7 @@ class GaussianVB(GaussianModel):
             )
 
     def _obstacle_to_groupings(
-        self, likelihood: Likelihood, clusters: Any, incremental: bool
+        self, likelihood: Likelihood, incremental: bool
     ) -> str | None:
         """Name what the sparse engine can't do, if any of it is asked for."""
         obstacles = {
@@ -180,7 +180,6 @@ class GaussianVB(GaussianModel):
             "a loss in place of a likelihood": not likelihood.has_density,
             f'family="{self.family}". Use "full"': self.family not in ("auto", "full"),
             'solver="sgd". Use "newton"': self.solver == "sgd",
-            "clusters. Make the clusters another grouping": clusters is not None,
             "partial_fit, since a level's rows may lie in several batches": incremental,
         }
         return next((what for what, is_asked in obstacles.items() if is_asked), None)

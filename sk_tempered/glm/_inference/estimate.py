@@ -32,7 +32,7 @@ _MAX_SPARSE_WORK, _MAX_NARROW_WORK, _SMALL = 5e10, 2e9, 256
 _COPIED_ENTRIES = 2**22
 #: A factor on the prior sds of curves and surfaces. What a penalty takes from a
 #: confounder's curve goes to the effects beside it, as a bias.
-_UNDERSMOOTHING = 2.0
+UNDERSMOOTHING = 2.0
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ class Estimator:
         intercept = [self._is_all_stated] * self.fit.coordinates.has_intercept
         is_stated = np.append(self.is_stated, intercept).astype(bool)
         factor = np.where(is_stated, 1.0, np.inf)
-        factor[np.flatnonzero(self.layout.is_penalised)] = _UNDERSMOOTHING
+        factor[np.flatnonzero(self.layout.is_penalised)] = UNDERSMOOTHING
         return factor * self.fit.prior.std()
 
     @cached_property

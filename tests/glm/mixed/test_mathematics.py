@@ -118,6 +118,7 @@ def log_likelihood(kind, model, y, predictor):
 def test_the_fit_is_the_dense_optimum_and_predicts_by_it(kind, at_the_mode):
     X, y = simulate(kind, 300)
     weights = np.random.default_rng(0).uniform(0.5, 1.0, len(y))
+    weights /= weights.mean()
     model = fit(X, y, kind, weights=weights, alpha=0.8, tol=1e-6, **FLAT)
     Z, P, mean = dense_rows(X), dense_prior(model), all_effects(model, "mean")
 

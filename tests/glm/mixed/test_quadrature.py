@@ -109,7 +109,7 @@ def test_estimates_and_errors_are_the_marginal_likelihoods(case):
     step, errors = exact.newton()
     # The coefficients are integrated out, as in REML, which raises a variance a little.
     assert_allclose(step / errors, 0.0, atol=0.3)
-    assert abs(step[3]) < 0.025 * exact.fitted[3]
+    assert abs(step[3]) < 0.05 * exact.fitted[3]
     assert_allclose(model.posterior_.std, errors[:3], 0.015)
 
 

@@ -34,6 +34,7 @@ from sk_tempered.glm._likelihoods.scalar import ScalarLikelihood
 _MAX_STEPS = 200
 _MAX_HALVINGS = 30
 _ANDERSON_DEPTH = 5
+_STEP = 0.01  # of a central difference in the predictor
 
 #: For each recent q, the sites of a full step from it, and its residual.
 History = deque[tuple[Array, Array]]
@@ -58,6 +59,7 @@ class Conditional:
     likelihood: ScalarLikelihood
     roots: Sequence[Array]  # Cholesky factors of the groupings' covariances
     fixed_precision: Array
+    tilt: Array | float = 0.0  # a slope in b, added to its log-prior
     quadrature: Quadrature | None = None
 
     def levels(self, q: Gaussian) -> LevelDensities | None:
@@ -79,6 +81,23 @@ class Conditional:
         """Return the loadings on b's noise, and the integrated levels' moments."""
         levels = self.levels(q)
         return levels.respond(self.design) if levels else (q.loadings(), None)
+
+    def firths_tilt(self, q: Gaussian) -> Array:
+        """Return the slope in b of the log-determinant of its precision.
+
+        Half of it is Jeffreys's prior. The other half takes q's mean to the mode.
+        """
+        above, below = (
+            self._terms(q.predictor_mean + step, q.predictor_variance).curvature
+            for step in (_STEP, -_STEP)
+        )
+        rise, tilt = (above - below) / (2.0 * _STEP), np.zeros(self.design.n_fixed)
+        for rows, residual in self.design.residual_columns(
+            q.inversion.solution[:, :-1]
+        ):
+            variance = np.square(residual @ q.fixed_root).sum(axis=1)
+            tilt += (rise[rows] * variance) @ residual
+        return tilt
 
     def refit(self, q: Gaussian, tolerance: float) -> Iterate:
         """Go on from a q at other variances."""
@@ -148,7 +167,13 @@ class Conditional:
     ) -> Iterate | None:
         try:
             q = multiply_sites(
-                self.design, sites, self.roots, self.fixed_precision, last, tolerance
+                self.design,
+                sites,
+                self.roots,
+                self.fixed_precision,
+                self.tilt,
+                last,
+                tolerance,
             )
         except np.linalg.LinAlgError:
             return None

@@ -2,19 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from sk_tempered._terms.group import Grouping, Levels
+from sk_tempered._typing import Array
 from sk_tempered._utils.warnings import warn
 from sk_tempered.glm._data.rows import LocalRows, Rows
-from sk_tempered.glm._engines.sparse.checks import check_levels
 from sk_tempered.glm._engines.sparse.components import Component, split
 from sk_tempered.glm._engines.sparse.design import MixedDesign
 from sk_tempered.glm._engines.sparse.evidence import Evidence, Point
 from sk_tempered.glm._engines.sparse.factor import one_blas_thread
 from sk_tempered.glm._engines.sparse.mode import Mode, find_mode, refine
 from sk_tempered.glm._engines.sparse.posterior import MixedPosterior
+from sk_tempered.glm._engines.sparse.sandwich import Sandwich, sandwiches
 from sk_tempered.glm._engines.sparse.uncertainty import explore
 from sk_tempered.glm._gaussian.covariance import DenseCovariance
 from sk_tempered.glm._gaussian.posterior import GaussianPosterior
@@ -23,7 +25,9 @@ from sk_tempered.glm._result import Fit, Result, RowSites
 from sk_tempered.glm._setup import Settings, Setup
 
 _DEFAULT_STEPS = 200
-_MAX_ROUNDS = 10
+_MAX_ROUNDS, _MAX_TILTS = 10, 30
+_WIDENINGS = 1.0, 4.0, 16.0, 1e6
+_TILT_TOLERANCE = 0.01  # in posterior sds
 _DOUBTFUL_SHARE = 0.1
 _MAX_LEVERAGE = 1.0 - 1e-14
 
@@ -46,7 +50,6 @@ class SparseEngine:
         likelihood, prior, coordinates = setup[:3]
         assert isinstance(rows, LocalRows)
         assert isinstance(likelihood, ScalarLikelihood)
-        check_levels(groupings, levels, rows.targets, likelihood)
         # Only the intercept's prior can have a mean other than zero.
         targets = rows.targets._replace(offset=rows.targets.offset + prior.mean.sum())
         self._evidence = Evidence(
@@ -62,7 +65,7 @@ class SparseEngine:
             self._point = self._evidence.start(settings.fit_intercept * baseline)
         self._rows = rows.with_coordinates(coordinates, 1)
         self._setup, self._settings, self._alpha = setup, settings, settings.alpha
-        self._groupings, self._levels = list(groupings), levels
+        self._groupings, self._path = list(groupings), [self._point.log_density]
 
     def solve(self, alpha: float) -> None:
         """Find the mode at this power."""
@@ -75,16 +78,19 @@ class SparseEngine:
                 moved = evidence.move(point, point.parameters, 1.0)
                 point = moved or evidence.start(point.fit.q.predictor_mean.mean())
             self._evidence, self._point, self._alpha = evidence, point, alpha
-            self._climb()
+            self._path = self._climb()
 
-    def _climb(self) -> None:
-        """Find the mode, and again if it calls for wider bounds or more nodes."""
+    def _climb(self) -> list[float]:
+        """Find the mode, and again if it calls for wider bounds or more nodes.
+
+        Returns the log-densities along the way.
+        """
         settings, evidence, point = self._settings, self._evidence, self._point
         max_iter, path = settings.max_iter or _DEFAULT_STEPS, []
         for _ in range(_MAX_ROUNDS):
             mode = find_mode(evidence, point, settings.tol, max_iter, settings.verbose)
             path += mode.path
-            self._evidence, self._mode = evidence, mode._replace(path=path)
+            self._evidence, self._mode = evidence, mode
             self._point = point = mode.point
             if relaxed := evidence.relaxed(point):
                 evidence = relaxed
@@ -92,6 +98,50 @@ class SparseEngine:
                 evidence, point = refined
             else:
                 break
+        return path
+
+    def unshrink(self, is_free: Array) -> bool:
+        """Give some of b's fixed priors up for Jeffreys's, and tell if that settled.
+
+        They widen in stages. A flat prior is proper only under a tilt from nearby.
+        """
+        prior, is_linear = self._evidence.prior, self._evidence.likelihood.is_quadratic
+        with one_blas_thread():
+            for widening in _WIDENINGS[-1:] if is_linear else _WIDENINGS:
+                std = np.where(is_free, widening, 1.0) * prior.fixed_std
+                self._adopt(
+                    prior=replace(prior, fixed_std=std), tilt=self._tilt(is_free)
+                )
+            for _ in range(_MAX_TILTS):
+                self._climb()
+                change = self._tilt(is_free) - self._evidence.tilt
+                if (
+                    np.abs(change @ self._point.fit.q.fixed_root).max()
+                    < _TILT_TOLERANCE
+                ):
+                    return True
+                # Whole steps can cycle where leverages are high.
+                self._adopt(tilt=self._evidence.tilt + 0.6 * change)
+        return False
+
+    def _tilt(self, is_free: Array) -> Array:
+        model = self._evidence.conditional(self._point.parameters)
+        return is_free * model.firths_tilt(self._point.fit.q)
+
+    def _adopt(self, **changes: Any) -> None:
+        """Change the evidence, and refit q roughly. May raise LinAlgError."""
+        evidence = replace(self._evidence, **changes)
+        if (point := evidence.move(self._point, self._point.parameters, 0.3)) is None:
+            raise np.linalg.LinAlgError("Rounding errors leave no valid posterior.")
+        self._evidence, self._point = evidence, point
+
+    def sandwiches(self) -> list[Sandwich]:
+        """Return robust errors, with the dof of the user's intercept and columns."""
+        coordinates, q = self._setup.coordinates, self._point.fit.q
+        model = self._evidence.conditional(self._point.parameters)
+        with one_blas_thread():
+            root = model.covariance(q)[0][: coordinates.width]
+            return sandwiches(model, q, root, coordinates.from_user(np.eye(len(root))))
 
     def suggested_alpha(self) -> float:
         """Return the power at which q's average variance is the sampling variance."""
@@ -131,9 +181,9 @@ class SparseEngine:
             fit,
             replace(self._rows, targets=self._rows.targets._replace(offset=offset)),
             self._row_sites(),
-            mode.point.log_density,
-            np.array(mode.path),
-            len(mode.path),
+            self._path[-1],
+            np.array(self._path),
+            len(self._path),
             None if mode.is_within(self._settings.tol) else _advice(mode),
             levels.loo_correction() if levels else 0.0,
         )
@@ -180,6 +230,10 @@ def _average(
         q.inversion.factor,
         q.inversion.level_covariances,
         shapes=shapes,
+        weightless=[
+            np.flatnonzero(np.bincount(codes, evidence.targets.weight) == 0)
+            for codes, *_ in evidence.design.levels
+        ],
     )
     return posterior, model.likelihood
 

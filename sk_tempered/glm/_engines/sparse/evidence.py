@@ -40,6 +40,7 @@ class Evidence:
     likelihood: ScalarLikelihood
     prior: Prior
     hyperprior: bool = True
+    tilt: Array | float = 0.0
     quadrature: Quadrature | None = None
 
     @cached_property
@@ -79,6 +80,7 @@ class Evidence:
             likelihood,
             roots,
             prior.precision(),
+            self.tilt,
             self.quadrature,
         )
 

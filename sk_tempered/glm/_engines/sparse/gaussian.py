@@ -76,12 +76,14 @@ def multiply_sites(
     sites: Sites,
     roots: Sequence[Array],
     fixed_precision: Array,
+    tilt: Array | float,
     last: Inversion | None,
     tolerance: float,
 ) -> Gaussian:
     """Return q, given Cholesky ``roots`` of the groupings' covariances.
 
-    Both priors have mean zero. ``last`` and ``tolerance`` serve iterative solvers.
+    Both priors have mean zero, until b's is multiplied by ``exp(tilt @ b)``. ``last``
+    and ``tolerance`` serve iterative solvers.
     Raises LinAlgError if rounding leaves no valid q.
     """
     whiteners = [np.linalg.inv(root) for root in roots]
@@ -94,7 +96,7 @@ def multiply_sites(
 
     precision, shift = _fixed_site(design, sites, whiteners, regression)
     root = np.linalg.inv(np.linalg.cholesky(precision + np.diag(fixed_precision)).T)
-    mean = root @ (shift @ root)
+    mean = root @ ((shift + tilt) @ root)
     effects = at_zero - regression @ mean
     predictor, variance = design.Z @ at_zero, inversion.row_variances.copy()
     for rows, residual in design.residual_columns(regression):
@@ -108,6 +110,7 @@ def multiply_sites(
         fixed_precision @ second_moments
         - np.log(fixed_precision * root.diagonal() ** 2).sum()
         - len(mean)
+        - 2.0 * np.sum(tilt * mean)
         + inversion.log_determinant
         - sites.precision @ inversion.row_variances  # tr(P inv(H)), less the size of u
     )

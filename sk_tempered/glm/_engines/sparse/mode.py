@@ -86,6 +86,8 @@ def refine(evidence: Evidence, mode: Mode) -> tuple[Evidence, Point] | None:
     finer = replace(evidence, quadrature=quadrature)
     if (start := finer.move(point, point.parameters, np.inf)) is None:
         return None
+    if before and point.fit.terms.rounding > _NOTABLE_SHARE:  # the rule's own error
+        return finer, start
     change = (finer.derivatives(start)[0] - mode.gradient)[mode.free]
     step = np.linalg.solve(mode.curvature[np.ix_(mode.free, mode.free)], change)
     is_notable = (

@@ -49,6 +49,7 @@ class MixedPosterior:
     own_covariances: list[Array]  # of e, for each level
     parameter_names: Sequence[str] = ()  # of the likelihood's that were learned
     shapes: LevelShapes | None = None
+    weightless: Sequence[Array] = ()  # each grouping's levels whose rows had no weight
 
     @property
     def n_fixed(self) -> int:
@@ -58,6 +59,14 @@ class MixedPosterior:
     def central_covariances(self) -> list[Array]:
         """Those between levels, at the posterior medians of their parameters."""
         return self.at_scores(np.zeros(len(self.variances.table)))[0]
+
+    def unseen(self, levels: Sequence[Levels]) -> list[Levels]:
+        """Code the levels of which the fit learned nothing as new."""
+        out = list(levels)
+        for k, weightless in enumerate(self.weightless):
+            codes = np.where(np.isin(out[k].codes, weightless), -1, out[k].codes)
+            out[k] = out[k]._replace(codes=codes)
+        return out
 
     def at_scores(self, scores: Array) -> tuple[list[Array], Array]:
         """Return those covariances and the likelihood's parameters, at one draw."""

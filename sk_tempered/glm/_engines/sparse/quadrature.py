@@ -52,10 +52,11 @@ def _rule(order: int, n_axes: int) -> tuple[Array, Array]:
     """Return a product rule without its corners: nodes, and log-weights for dx."""
     line = roots_hermitenorm(order)
     nodes, weights = (np.array(list(product(part, repeat=n_axes))) for part in line)
-    squares = (nodes**2).sum(axis=1)
-    kept = squares <= min(nodes.max() ** 2 + 3.0, _LAST_NODE**2)
-    weights = weights[kept].prod(axis=1)
-    return nodes[kept], np.log(weights / weights.sum()) + 0.5 * squares[kept]
+    kept = (nodes**2).sum(axis=1) <= min(nodes.max() ** 2 + 3.0, _LAST_NODE**2)
+    nodes, weights = nodes[kept], weights[kept].prod(axis=1)
+    weights /= weights.sum()
+    nodes /= np.sqrt(weights @ nodes**2)  # so that a normal keeps its variance
+    return nodes, np.log(weights) + 0.5 * (nodes**2).sum(axis=1)
 
 
 class _Block(NamedTuple):
@@ -156,7 +157,7 @@ class LevelShapes(NamedTuple):
     skewness: Array  # (levels, effects): along the covariances' Cholesky axes
 
     def reshape(self, draws: Array, covariances: Array) -> Array:
-        """Turn centred normal draws of these covariances into shifted lognormal ones."""
+        """Turn normal draws of these covariances into shifted lognormal ones."""
         whiteners = np.linalg.inv(np.linalg.cholesky(covariances))
         normal = np.einsum("lab,dlb->dla", whiteners, draws)
         # A lognormal whose sd is v times its mean has the skewness 3 v + v^3.
