@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import log_expit, logsumexp
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.linear_model import LogisticRegression
 
 from sk_tempered import ARDLogisticSAEM, LangevinLogisticRegression, lpd_scorer
 from tests.saem.oracles import assert_same_posterior, assert_same_predictions, simulate
@@ -21,6 +22,8 @@ from tests.saem.oracles import assert_same_posterior, assert_same_predictions, s
 X, y = simulate()
 X = np.round(2 * X) * (np.abs(X) > [0.2, 0.9, 0.9])  # exact in any type, and sparse
 X.flags.writeable = y.flags.writeable = False
+# Shrinking three coefficients costs about a nat each at most, over 80 rows.
+GOOD_FIT = lpd_scorer(LogisticRegression(C=1e6).fit(X, y), X, y) - 3 / 80
 
 both_kernels = pytest.mark.parametrize("kernel", ["ula", "mala"])
 
@@ -68,7 +71,7 @@ def test_scales_that_differ_by_a_million(make, kernel, preconditioner):
     scaled = X * [1e6, 1, 1e-3]
     model = make(kernel=kernel, preconditioner=preconditioner).fit(scaled, y)
     assert model.posterior_.r_hat.max() < 1.1
-    assert lpd_scorer(model, scaled, y) > -0.5
+    assert lpd_scorer(model, scaled, y) > GOOD_FIT
 
 
 def test_such_scales_without_a_preconditioner_warn():
@@ -191,8 +194,10 @@ def test_degenerate_columns(make, name, container):
 def test_pure_noise_leaves_the_intercept_only_model(kernel):
     X, y = simulate(400, coef=np.zeros(20))
     model = ARDLogisticSAEM(kernel=kernel, random_state=0).fit(X, y)
-    # Without shrinkage these would have an sd of about sqrt(20 / 400) / 2 = 0.11.
-    assert np.std(model.predict_proba(X)[:, 1] - y.mean()) < 0.03
+    unshrunk = LogisticRegression(C=1e6).fit(X, y).predict_proba(X)[:, 1].std()
+    # By chance noise can look like a weak signal, of which James and Stein keep this.
+    kept = max(0, 1 - 20 / (400 * unshrunk**2 / y.var()))
+    assert model.predict_proba(X)[:, 1].std() < (kept + 0.25) * unshrunk
 
 
 def spoil(array, value):
@@ -406,7 +411,7 @@ def test_a_divergent_step_is_refused_with_one_that_works(
         model.fit(X, y)
     suggested = float(str(error.value).split("Try step_size=")[1].split()[0])
     model.set_params(step_size=suggested, n_draws=500)
-    assert lpd_scorer(model.fit(X, y), X, y) > -0.5
+    assert lpd_scorer(model.fit(X, y), X, y) > GOOD_FIT
 
 
 @pytest.mark.parametrize("step_size", [1e3, 1e300])

@@ -271,8 +271,8 @@ def test_a_search_of_unknown_kind_is_refused(rows):
 def test_wide_sparse_fits_need_no_square_matrix(family):
     X, y, _ = simulate(30)
     X = sparse.hstack([X, sparse.csr_array((30, 20_000))], format="csr")
-    model = GibbsVBClassifier(family=family, prior_scale=1.0).fit(X, y)
-    narrow = GibbsVBClassifier(family=family, prior_scale=1.0).fit(X[:, :4], y)
+    settings = {"family": family, "prior_scale": 1.0, "tol": 1e-8}
+    model, narrow = (GibbsVBClassifier(**settings).fit(A, y) for A in (X, X[:, :4]))
     tracemalloc.start()
     certificate = risk_certificate(model, X, y)
     peak = tracemalloc.get_traced_memory()[1]

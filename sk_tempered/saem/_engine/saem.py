@@ -96,7 +96,10 @@ def run_saem(
     # The models that bring a compiled chain bound their variances themselves.
     if solution.step is not None and isinstance(solution.chain, NumpyChain):
         # A collapse comes first, since it slows the chain and the other parameters.
-        trouble = find_collapse(model, result, rng) or trouble
+        collapse = find_collapse(model, result, rng)
+        if collapse and trouble:
+            collapse = collapse._replace(advice=f"{collapse.advice} {trouble.advice}")
+        trouble = collapse or trouble
     if trouble is not None:
         trouble.warn()
     return replace(result, converged=trouble is None)
