@@ -1,8 +1,9 @@
-"""Held-out LPD of ARD against the Langevin step size, for ULA and for MALA.
+"""ULA against MALA inside SAEM, in pairs of fits that share their rows.
 
-This follows the protocol of Gruffaz, Kim, Durmus and Gardner (arXiv:2402.17870). Each
-finished fit is appended to results.csv in the output folder, so a run that is stopped
-goes on where it left off.
+Three experiments: the protocol of Gruffaz, Kim, Durmus and Gardner (arXiv:2402.17870)
+on real sets, a sweep over the dimension, and ARDLogisticSAEM at its defaults. Cost is
+counted in gradients. Each finished fit is appended to results.csv in the output folder,
+so a run that is stopped goes on where it left off.
 
     python -m benchmarks.ula_against_mala --data FOLDER --output build/study
     python -m benchmarks.ula_against_mala --quick
@@ -10,12 +11,14 @@ goes on where it left off.
 
 import argparse
 import csv
+import functools
 import warnings
 from pathlib import Path
 from typing import NamedTuple
 
 import matplotlib.pyplot as plt
 import numpy as np
+from scipy import stats
 from scipy.special import log_expit, logsumexp
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
@@ -23,31 +26,54 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from tqdm import tqdm
 
 from benchmarks.harness import datasets, print_table
-from benchmarks.l1_baseline import COORDINATE_DESCENT, l1_logistic_cv
 from sk_tempered import ARDLogisticSAEM, lpd_scorer
 from sk_tempered.saem._logistic.chain import LogisticChain
 from sk_tempered.saem._logistic.design import Design
 from sk_tempered.saem._logistic.geometry import Geometry
-from sk_tempered.saem._logistic.sampling import SamplerSettings, sample_posterior
 from sk_tempered.saem._mcmc.tuner import StepTuner
 
-CURVES = {"ula": "ULA", "mala": "MALA"}
-LINES = {"defaults": "ARDLogisticSAEM()", "l1": "L1 LogisticRegressionCV"}
-RESTART = SamplerSettings("mala", None, "curvature", 2, 250, burn_in=200, thin=4)
+KERNELS = "ula", "mala"
+AUTO = 0.0  # as a step
 STANDARDISED = "german_standardised"
+# Each experiment's steps, SAEM iterations, and replicates of each problem.
+FULL = {
+    "dimension": (
+        [AUTO, 0.05, 0.1, 0.2, 0.4, 0.8],
+        200,
+        dict.fromkeys(["10", "100", "500", "2000"], 8),
+    ),
+    "defaults": (
+        [AUTO],
+        1000,
+        dict.fromkeys(["breast_cancer", "sonar", "ionosphere", "german"], 10)
+        | {"german_onehot": 6, "phishing_onehot": 5, "caravan": 5},
+    ),
+    "published": (
+        [1e-4, 2.2e-4, 4.6e-4, 1e-3],
+        2000,
+        {"german_onehot": 8, STANDARDISED: 4, "phishing_onehot": 4, "caravan": 4},
+    ),
+}
+QUICK = {
+    "dimension": ([AUTO, 0.2], 50, {"10": 2}),
+    "defaults": ([AUTO], 50, {"breast_cancer": 2}),
+    "published": ([1e-4, 1e-3], 50, {"breast_cancer": 2}),
+}
 
 
 class Task(NamedTuple):
-    dataset: str
-    method: str
-    split: int
-    h: float = 0.0  # the authors' step, which is twice step_size
-    n_iter: int = 0
+    experiment: str
+    problem: str
+    kernel: str
+    step: float  # in the published protocol, the authors' h: twice step_size
+    replicate: int
+    n_iter: int
 
 
 class Outcome(NamedTuple):
-    continued: float  # held-out LPD, from SAEM's own chain
-    restarted: float  # the same, from fresh chains at SAEM's precisions
+    lpd: float  # held out, for each row
+    error: float  # of the log precisions, in the sweep
+    gradients: float
     acceptance: float
 
 
@@ -87,175 +113,217 @@ def held_out_lpd(draws, X, y):
     return logsumexp(log_expit(margins), axis=1).mean() - np.log(len(draws))
 
 
-def published_fit(task, X, y, X_test, y_test):
+def published_fit(task, X, X_test, y, y_test):
     design = Design(X, y, np.ones(len(y)), fit_intercept=True, centred=False)
-    rng = np.random.default_rng(task.split)
+    rng = np.random.default_rng(task.replicate)
     position, precision, acceptance = published_saem(
-        design, task.method, task.h / 2, task.n_iter, rng
+        design, task.kernel, task.step / 2, task.n_iter, rng
     )
-    continued = continued_draws(design, position, precision, task.n_iter, rng)
-    restarted = np.vstack(sample_posterior(design, precision, RESTART, rng).positions)
-    scores = (held_out_lpd(draws, X_test, y_test) for draws in (continued, restarted))
-    return Outcome(*scores, acceptance)
+    draws = continued_draws(design, position, precision, task.n_iter, rng)
+    lpd = held_out_lpd(draws, X_test, y_test)
+    return Outcome(lpd, np.nan, 100 + 5 * task.n_iter, acceptance)
 
 
-def perform(task, X, y):
-    X, X_test, y, y_test = train_test_split(
-        X, y, test_size=0.2, random_state=task.split
+def default_fit(task, X, X_test, y, y_test):
+    model = ARDLogisticSAEM(
+        kernel=task.kernel, max_iter=task.n_iter, random_state=task.replicate
+    ).fit(X, y)
+    lpd = lpd_scorer(model, X_test, y_test)
+    return Outcome(lpd, np.nan, model.n_steps_, model.acceptance_rate_)
+
+
+def swept_model(n_iter, **settings):
+    """Return an ARD model that runs the same algorithm, as long, in any dimension."""
+    short = {"burn_in": 100, "n_chains": 1, "n_draws": 100, "thin": 4}
+    return ARDLogisticSAEM(
+        preconditioner="diagonal", max_iter=n_iter, tol=0, **short, **settings
     )
-    if task.dataset == STANDARDISED:
-        numeric = ~np.isin(X, [0, 1]).all(axis=0)
-        scaler = StandardScaler().fit(X[:, numeric])
-        for part in X, X_test:
-            part[:, numeric] = scaler.transform(part[:, numeric])
-    # Most of the grid is meant to mix badly; the acceptance rate is recorded.
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        if task.method in CURVES:
-            return published_fit(task, X, y, X_test, y_test)
-        model = (
-            l1_logistic_cv(COORDINATE_DESCENT)
-            if task.method == "l1"
-            else ARDLogisticSAEM()
-        )
-        model.set_params(random_state=task.split).fit(X, y)
-    score = lpd_scorer(model, X_test, y_test)
-    return Outcome(score, score, np.nan)
 
 
-def load(names, folder):
-    for name, X, y in datasets(names, folder):
-        if name == "caravan":
+@functools.lru_cache(1)
+def simulated(size, replicate, n_iter):
+    """Return rows, and the precisions that nearly exact E-steps reach on them."""
+    rng = np.random.default_rng([size, replicate])
+    X = rng.standard_normal((3000, size), dtype=np.float32)
+    signal = X[:, : max(size // 50, 3)] @ rng.normal(size=max(size // 50, 3))
+    y = 3 * signal / signal.std() + rng.logistic(size=len(X)) > 0
+    rows = train_test_split(X, y, train_size=1000, shuffle=False)
+    exact = swept_model(n_iter, kernel="mala", n_transitions=100, random_state=rng)
+    return rows, exact.fit(rows[0], rows[2]).precision_
+
+
+def swept_fit(task):
+    rows, exact = simulated(int(task.problem), task.replicate, task.n_iter)
+    X, X_test, y, y_test = rows
+    model = swept_model(task.n_iter, kernel=task.kernel, random_state=task.replicate)
+    try:
+        model.set_params(step_size=task.step or "auto").fit(X, y)
+    except ValueError as error:
+        if "ULA diverges" not in str(error):
+            raise
+        return Outcome(-np.inf, np.inf, np.nan, np.nan)
+    error = np.sqrt(np.mean(np.log(model.precision_ / exact) ** 2))
+    lpd = lpd_scorer(model, X_test, y_test)
+    return Outcome(lpd, error, 100 + 5 * model.n_iter_, model.acceptance_rate_)
+
+
+@functools.lru_cache(1)
+def load(name, folder, indicators):
+    """Return a real set; with ``indicators``, coded as the authors code it."""
+    source = "german_onehot" if name == STANDARDISED else name
+    for _, X, y in datasets([source], folder):
+        if indicators and name == "caravan":
             X = OneHotEncoder(sparse_output=False).fit_transform(X)
-        elif name == "breast_cancer":
+        elif indicators and name == "breast_cancer":
             X = np.median(X, axis=0) < X
-        yield name, name, (X.astype(np.float32), y)
-        if name == "german_onehot":
-            yield STANDARDISED, name, (X.astype(np.float32), y)
+        return X.astype(np.float32), y
+    raise SystemExit(f"The study needs {source}.csv.")
 
 
-def complete(tasks, data, path):
+def perform(task, folder):
+    if task.experiment == "dimension":
+        return swept_fit(task)
+    is_published = task.experiment == "published"
+    table = load(task.problem, folder, is_published)
+    rows = train_test_split(*table, test_size=0.2, random_state=task.replicate)
+    if task.problem == STANDARDISED:
+        numeric = ~np.isin(rows[0], [0, 1]).all(axis=0)
+        scaler = StandardScaler().fit(rows[0][:, numeric])
+        for part in rows[:2]:
+            part[:, numeric] = scaler.transform(part[:, numeric])
+    return (published_fit if is_published else default_fit)(task, *rows)
+
+
+def complete(tasks, folder, path):
     """Perform the tasks that ``path`` has no row for; return all their results."""
     results = {}
     for row in csv.reader(path.read_text().splitlines() if path.exists() else []):
-        task = Task(row[0], row[1], int(row[2]), float(row[3]), int(row[4]))
-        results[task] = Outcome(*map(float, row[5:]))
+        task = Task(*row[:3], float(row[3]), int(row[4]), int(row[5]))
+        results[task] = Outcome(*map(float, row[6:]))
     pending = [task for task in tasks if task not in results]
     with path.open("a", newline="", buffering=1) as file:
         for task in tqdm(pending, total=len(tasks), initial=len(tasks) - len(pending)):
-            results[task] = perform(task, *data[task.dataset])
+            # Much of each grid is meant to mix badly; the acceptance rate is recorded.
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                results[task] = perform(task, folder)
             csv.writer(file).writerow([*task, *results[task]])
-    return {task: results[task] for task in tasks}
+    return results
 
 
-def by_split(results, dataset, method):
-    """Return the steps, and an Outcome of arrays of shape (n_steps, n_splits)."""
-    tasks = [task for task in results if task[:2] == (dataset, method)]
-    steps = sorted({task.h for task in tasks})
-    table = [[results[task] for task in tasks if task.h == h] for h in steps]
-    return steps, Outcome(*np.moveaxis(table, 2, 0))
+def gather(results, plan, experiment):
+    """Map each problem to an Outcome of arrays, by kernel, step and replicate."""
+    steps, n_iter, problems = plan[experiment]
+    gathered = {}
+    for problem, count in problems.items():
+        cells = [
+            results[Task(experiment, problem, kernel, step, replicate, n_iter)]
+            for kernel in KERNELS
+            for step in steps
+            for replicate in range(count)
+        ]
+        gathered[problem] = Outcome(*np.transpose(cells).reshape(4, 2, -1, count))
+    return gathered
 
 
-def bootstrap_band(scores):
-    """Return a 90% interval for each row's mean, by resampling the splits."""
-    n_splits = scores.shape[1]
-    picks = np.random.default_rng(0).integers(n_splits, size=(2000, n_splits))
-    return np.quantile(scores[:, picks].mean(axis=2), [0.05, 0.95], axis=1)
+def at_best_step(values, loss):
+    """Give each replicate the step whose loss is least on the other replicates."""
+    picked = np.empty((2, values.shape[2]))
+    for kernel, replicate in np.ndindex(picked.shape):
+        best = np.delete(loss[kernel], replicate, axis=1).mean(axis=1).argmin()
+        picked[kernel, replicate] = values[kernel, best, replicate]
+    return picked
 
 
-def draw(results, names):
+def paired(values):
+    """Return the mean of ULA less MALA, and half the width of its 95% t interval."""
+    differences = values[0] - values[1]
+    quantile = stats.t.ppf(0.975, len(differences) - 1)
+    return differences.mean(), quantile * stats.sem(differences)
+
+
+def difference(values):
+    return "{:+.4f} ± {:.4f}".format(*paired(values))
+
+
+def ratio(values):
+    centre, half = paired(np.log(values))
+    return "{:.2f} ({:.2f} to {:.2f})".format(*np.exp(centre + half * np.r_[0, -1, 1]))
+
+
+def means(values, digits=3):
+    return ", ".join(f"{mean:.{digits}f}" for mean in values.mean(axis=1))
+
+
+def swept_choices(outcome, values):
+    """Return values at the automatic step, and at the best of the fixed ones."""
+    best = at_best_step(values[:, 1:], outcome.error[:, 1:])
+    return {"automatic": values[:, 0], "best": best}
+
+
+def report(results, plan):
+    rows = []
+    for size, outcome in gather(results, plan, "dimension").items():
+        errors, lpds = (swept_choices(outcome, v) for v in (outcome.error, outcome.lpd))
+        for step, error in errors.items():
+            rows += [[size, step, means(error), ratio(error), difference(lpds[step])]]
+    header = ["Features", "Step", "Error: ULA, MALA", "Ratio", "LPD, ULA less MALA"]
+    print_table("By dimension", header, rows)
+
+    rows = [
+        [name, means(lpd[:, 0]), difference(lpd[:, 0]), ratio(gradients[:, 0])]
+        for name, (lpd, _, gradients, _) in gather(results, plan, "defaults").items()
+    ]
+    header = ["Set", "LPD: ULA, MALA", "ULA less MALA", "Ratio of gradients"]
+    print_table("At the defaults", header, rows)
+
+    rows, steps = [], plan["published"][0]
+    for name, (lpd, *_) in gather(results, plan, "published").items():
+        best = at_best_step(lpd, -lpd)
+        by_step = map(difference, lpd.swapaxes(0, 1))
+        rows += [[name, *by_step, difference(best), means(best)]]
+    header = ["Set", *(f"h = {h:g}" for h in steps), "Best h", "LPD there: ULA, MALA"]
+    print_table("The published protocol: ULA less MALA", header, rows)
+
+
+def draw(results, plan):
+    outcomes, steps = gather(results, plan, "dimension"), plan["dimension"][0][1:]
     figure, axes = plt.subplots(
-        3,
-        len(names),
-        figsize=(1 + 3 * len(names), 7),
-        height_ratios=[2, 2, 1],
-        sharex=True,
-        squeeze=False,
-        layout="constrained",
+        1, len(outcomes), figsize=(10, 3), squeeze=False, layout="constrained"
     )
-    for name, (top, middle, bottom) in zip(names, axes.T, strict=True):
-        for method, label in CURVES.items():
-            steps, outcome = by_split(results, name, method)
-            for ax, scores in (top, outcome.continued), (middle, outcome.restarted):
-                ax.semilogx(steps, scores.mean(axis=1), ".-", label=label)
-                ax.fill_between(steps, *bootstrap_band(scores), alpha=0.2)
-            bottom.semilogx(steps, outcome.acceptance.mean(axis=1), ".-")
-        for (method, label), style in zip(LINES.items(), ["-", "--"], strict=True):
-            level = by_split(results, name, method)[1].continued.mean()
-            for ax in top, middle:
-                ax.axhline(level, color="0.2", ls=style, linewidth=1, label=label)
-        # Where ULA diverges it leaves the panel, which is scaled to MALA's range.
-        worst = by_split(results, name, "mala")[1].continued.mean(axis=1).min()
-        best = max(max(line.get_ydata()) for line in [*top.lines, *middle.lines])
-        for ax in top, middle:
-            ax.set_ylim(worst - 0.4 * (best - worst), best + 0.2 * (best - worst))
-        top.set_title(f"{name}, {scores.shape[1]} splits", fontsize="medium")
-        bottom.set(xlabel="h (twice step_size)", ylim=(-0.05, 1.05))
-    axes[0, 0].set_ylabel("held-out LPD,\nchain continued")
-    axes[1, 0].set_ylabel("held-out LPD,\nchains restarted")
-    axes[2, 0].set_ylabel("acceptance\nprobability")
-    figure.legend(
-        *axes[0, 0].get_legend_handles_labels(),
-        loc="outside lower center",
-        ncols=2 * min(len(names), 2),
-    )
+    for ax, (size, outcome) in zip(axes[0], outcomes.items(), strict=True):
+        for kernel, errors in zip(KERNELS, outcome.error.mean(axis=2), strict=True):
+            (line,) = ax.loglog(steps, errors[1:], ".-", label=kernel.upper())
+            ax.axhline(errors[0], color=line.get_color(), linestyle=":")
+        ax.set(title=f"{size} features", xlabel="step_size (dotted: automatic)")
+        ax.set_xticks(steps, map(str, steps))
+        ax.set_xticks([], minor=True)
+    axes[0, 0].set_ylabel("error of the log precisions")
+    axes[0, 0].legend()
     return figure
 
 
-def report(results, names):
-    header = ["h", "ULA", "MALA", "ULA, restart", "MALA, restart", "MALA accepts"]
-    for name in names:
-        (steps, ula), (_, mala) = (by_split(results, name, m) for m in CURVES)
-        parts = ula.continued, mala.continued, ula.restarted, mala.restarted
-        means = np.mean([*parts, mala.acceptance], axis=2)
-        print_table(name, header, zip(steps, *means, strict=True))
-        for method, label in LINES.items():
-            print(f"{label}: {by_split(results, name, method)[1].continued.mean():.4f}")
-
-
-def parse_options():
+def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--data", type=Path, help="folder of the public data sets")
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--data", type=Path, help="folder of the public data sets")
+    source.add_argument("--quick", action="store_true", help="small, on bundled data")
     parser.add_argument("--output", type=Path, default=Path("build/study"))
-    parser.add_argument(
-        "--quick", action="store_true", help="a small run on bundled data"
-    )
-    parser.add_argument(
-        "--splits",
-        nargs=3,
-        type=int,
-        default=[32, 32, 32],
-        metavar=("GERMAN", "PHISHING", "CARAVAN"),
-    )
-    parser.add_argument("--steps", type=int, default=16, help="values of h to try")
     options = parser.parse_args()
-    if not (options.quick or options.data):
-        parser.error("give --data FOLDER, or --quick")
-    return options
-
-
-def main():
-    options = parse_options()
-    if options.quick:
-        splits, n_steps, n_iter = {"breast_cancer": 2}, 4, 100
-    else:
-        names = ["german_onehot", "phishing_onehot", "caravan"]
-        splits = dict(zip(names, options.splits, strict=True))
-        n_steps, n_iter = options.steps, 2000
-    steps = [float(f"{h:.4g}") for h in np.geomspace(1e-5, 1e-2, n_steps)]
-    data, tasks = {}, []
-    for name, source, table in load(filter(splits.get, splits), options.data):
-        data[name] = table
-        for split in range(splits[source]):
-            tasks += [Task(name, m, split, h, n_iter) for h in steps for m in CURVES]
-            tasks += [Task(name, method, split) for method in LINES]
-    if not data:
-        raise SystemExit("No data set to run on.")
+    plan = QUICK if options.quick else FULL
+    tasks = [
+        Task(experiment, problem, kernel, step, replicate, n_iter)
+        for experiment, (steps, n_iter, problems) in plan.items()
+        for problem, count in problems.items()
+        for replicate in range(count)
+        for step in steps
+        for kernel in KERNELS
+    ]
     options.output.mkdir(parents=True, exist_ok=True)
-    results = complete(tasks, data, options.output / "results.csv")
-    report(results, list(data))
-    draw(results, list(data)).savefig(options.output / "ula_against_mala.png", dpi=110)
+    results = complete(tasks, options.data, options.output / "results.csv")
+    report(results, plan)
+    draw(results, plan).savefig(options.output / "ula_against_mala.png", dpi=110)
 
 
 if __name__ == "__main__":

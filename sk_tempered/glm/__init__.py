@@ -9,7 +9,7 @@ from sk_tempered.glm._estimators.gibbs import GibbsVBClassifier
 from sk_tempered.glm._estimators.linear import TemperedVBLinearRegression
 from sk_tempered.glm._estimators.logistic import TemperedVBLogisticRegression
 from sk_tempered.glm._estimators.logistic_cv import TemperedVBLogisticRegressionCV
-from sk_tempered.glm._estimators.stochastic_vb import stochastic_vb
+from sk_tempered.glm._estimators.stochastic_vb import StochasticVBResult, stochastic_vb
 from sk_tempered.glm._gaussian.posterior import GaussianPosterior
 from sk_tempered.glm._inference.average import Averages as Averages
 from sk_tempered.glm._inference.average import average_effect
@@ -18,6 +18,7 @@ __all__ = [
     "GaussianPosterior",
     "GibbsVBClassifier",
     "RandomEffects",
+    "StochasticVBResult",
     "TemperedVBLinearRegression",
     "TemperedVBLogisticRegression",
     "TemperedVBLogisticRegressionCV",

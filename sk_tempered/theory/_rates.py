@@ -17,13 +17,15 @@ def lipschitz_rate(
     truth_norm: float,
     mean_squared_norm: float,
     mean_norm: float | None = None,
+    exponent: float = 1.0,
 ) -> float:
     """Return a rate for Gaussian variational Bayes with a Lipschitz log-likelihood.
 
-    Assumes that a row's log-likelihood is M(x)-Lipschitz in the parameter, and one
-    centred normal prior on every parameter. Logistic regression has ``M(x) = |x|``;
-    linear and Poisson regression have no such M. The rate serves every bound and every
-    family, and involves the unknown truth.
+    Assumes that a row's log-likelihood differs from its value at the truth by at most
+    ``M(x) distance**exponent``, and one centred normal prior on every parameter.
+    Logistic regression has ``M(x) = |x|`` and the exponent 1; linear and Poisson
+    regression have no such M. The rate serves every bound and every family, and
+    involves the unknown truth.
 
     Parameters
     ----------
@@ -39,12 +41,16 @@ def lipschitz_rate(
         ``E M(x)**2``. For logistic regression on standardised columns it is d.
     mean_norm : float or None, default=None
         ``E M(x)``. None takes its upper bound, ``sqrt(mean_squared_norm)``.
+    exponent : float, default=1.0
+        Any positive power of the distance: Alquier and Ridgway's 2p.
 
     Returns
     -------
     float
         The largest of ``E M / n``, ``E M**2 / n**2`` and
-        ``[d (log(v n**2 d) - 1) + (1 / n**2 + truth_norm**2) / v] / (2 n)``.
+        ``[d (log(v / s) - 1) + (d s + truth_norm**2) / v] / (2 n)``. Here s is the
+        variance at which ``u ~ N(0, s I)`` has ``E |u|**(2 exponent) = 1 / n**2``: for
+        the exponent 1, it is ``1 / (n**2 d)``.
 
     Examples
     --------
@@ -56,8 +62,13 @@ def lipschitz_rate(
     _check_problem(n_samples, n_parameters, prior_scale, truth_norm, mean_squared_norm)
     mean_norm = math.sqrt(mean_squared_norm) if mean_norm is None else mean_norm
     check_positive("mean_norm", mean_norm, zero=True)
+    check_positive("exponent", exponent)
     n, d, v = float(n_samples), int(n_parameters), float(prior_scale) ** 2
-    kl = 0.5 * (d * (math.log(v * n**2 * d) - 1) + (n**-2 + truth_norm**2) / v)
+    # |u|**2 / s is chi-squared, whose moments are ratios of gamma functions.
+    log_moment = math.lgamma(d / 2 + exponent) - math.lgamma(d / 2)
+    log_s = -(2 * math.log(n) + log_moment) / exponent - math.log(2)
+    squares = d * math.exp(log_s) + truth_norm**2
+    kl = 0.5 * (d * (math.log(v) - log_s - 1) + squares / v)
     return float(max(mean_norm / n, mean_squared_norm / n**2, kl / n))
 
 

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -103,7 +105,7 @@ def test_own_model_reaches_the_deterministic_optimum(family):
     settings = {"alpha": 0.5, "family": family, "prior_scale": 2.0}
     exact = TemperedVBLogisticRegression(**settings, fit_intercept=False).fit(X, y)
     posterior = stochastic_vb(logistic_gradient(X, y), 4, **settings, random_state=0)
-    assert type(posterior) is type(exact.posterior_)
+    assert isinstance(posterior, type(exact.posterior_))
     assert_same_posterior(posterior, exact.posterior_, 5000)
 
 
@@ -115,6 +117,31 @@ def test_own_model_on_scales_a_million_apart():
         lambda coef: (y - np.exp(X @ coef)) @ X, 4, prior_scale=1e3, random_state=0
     )
     assert_same_posterior(posterior, exact.posterior_, 5000)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1.0, 1e6])
+def test_own_weibull_model_needs_no_prior_in_any_unit(unit):
+    rng = np.random.default_rng(0)
+    X = np.c_[np.ones(300), rng.normal(60, 10, 300), rng.integers(2, size=300)]
+    log_time = X @ [9.0, -0.03, 0.4] + 0.8 * np.log(rng.exponential(size=300))
+
+    def deviance(theta):
+        z = (log_time - X @ theta[:3]) / np.exp(theta[3])
+        return np.sum(theta[3] - z + np.exp(z))
+
+    def gradient(theta):
+        z = (log_time - X @ theta[:3] / unit) / np.exp(theta[3])
+        pull = np.expm1(z)
+        return np.r_[pull @ X / np.exp(theta[3]) / unit, pull @ z - len(z)]
+
+    names = ["intercept", "age", "treated", "log scale"]
+    posterior = stochastic_vb(gradient, 4, names=names, max_iter=500, random_state=0)
+    table = pickle.loads(pickle.dumps(posterior)).summary()
+    best = minimize(deviance, [9, -0.03, 0.4, 0]).x * [unit, unit, unit, 1]
+    assert table.names == names
+    # A posterior mean differs from the mode by the order of 1 / sqrt(300) sds.
+    assert (abs(table["mean"] - best) < 0.35 * table["std"]).all()
+    assert table["std"][2] / unit == pytest.approx(0.8 * 2 / 300**0.5, rel=0.25)
 
 
 def test_own_model_beside_a_wall():
@@ -144,7 +171,7 @@ def test_own_model_is_reproducible_and_reports_trouble():
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         stochastic_vb(gradient, 4, preconditioner=None, max_iter=3, random_state=0)
     with pytest.raises(ValueError, match="Try step_size"):
-        stochastic_vb(gradient, 4, step_size=100.0, random_state=0)
+        stochastic_vb(gradient, 4, prior_scale=1.0, step_size=100.0, random_state=0)
 
 
 @pytest.mark.parametrize(
@@ -155,6 +182,13 @@ def test_own_model_is_reproducible_and_reports_trouble():
         ({"start": 0}, "start"),
         ({"prior_scale": [1, 2, 3]}, "prior_scale"),
         ({"prior_scale": [1, -2]}, "prior_scale"),
+        ({"prior_scale": "wide"}, "prior_scale"),
+        ({"preconditioner": None, "step_size": 0.1}, "Give prior_scale"),
+        ({"names": "ab"}, "2 different names"),
+        ({"names": ["a", "a"]}, "2 different names"),
+        ({"gradient": lambda x: [-x[0], 0]}, "no peak in 'x1', as"),
+        ({"gradient": lambda x: [-x.sum(), -x.sum()]}, "no peak in 'x0', 'x1'"),
+        ({"gradient": lambda x: [expit(-x[0]), -x[1]]}, "no peak in 'x0', as"),
         ({"alpha": 0}, "alpha"),
     ],
 )

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.optimize import minimize_scalar
 
 from sk_tempered import theory
@@ -63,6 +64,29 @@ def kl_to_prior(variance):
 def test_lipschitz_rate_is_the_cost_of_a_ball_of_radius_one_over_n(n):
     expected = kl_to_prior(1 / (4 * n**2)) / n
     assert theory.lipschitz_rate(n, **PROBLEM) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("exponent", [0.5, 1, 2, 4])
+def test_any_exponent_takes_the_ball_of_the_same_second_moment(
+    exponent,
+):
+    moment = stats.chi2(4).expect(lambda square: square**exponent)
+    variance = (500**2 * moment) ** (-1 / exponent)
+    rate = theory.lipschitz_rate(500, **PROBLEM, exponent=exponent)
+    assert rate == pytest.approx(kl_to_prior(variance) / 500)
+    with pytest.raises(ValueError, match="exponent must be"):
+        theory.lipschitz_rate(500, **PROBLEM, exponent=-exponent)
+
+
+@pytest.mark.parametrize("slope", [1.0, 1e4])
+def test_the_sgd_gap_grows_with_the_gradient_and_not_with_its_root(slope):
+    # Descend slope * |x| from x = 1.
+    run = {"distance": 1.0, "gradient_norm": slope}
+    step, path = theory.sgd_step_size(100, **run), [1.0]
+    for _ in range(99):
+        path.append(path[-1] - step * slope * np.sign(path[-1]))
+    bound = theory.sgd_gap_bound(100, **run)
+    assert bound / 3 < slope * abs(np.mean(path)) < bound
 
 
 def test_lipschitz_rate_with_long_rows():

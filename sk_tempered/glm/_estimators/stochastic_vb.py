@@ -1,6 +1,8 @@
 """The stochastic solver, for a model given only by its gradient."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,24 +27,61 @@ from sk_tempered.glm._engines.dense.sgd import (
     StepRule,
     stationarity,
 )
-from sk_tempered.glm._gaussian.families import FAMILIES
+from sk_tempered.glm._gaussian.families import FAMILIES, Family
 from sk_tempered.glm._gaussian.posterior import GaussianPosterior
+from sk_tempered.posterior import Summary, summarize
+
+# The automatic prior sd ends above 30 times each parameter's root mean square.
+_WIDE_ENOUGH, _WIDENING, _MAX_WIDENINGS = 30.0, 100.0, 12
+_NARROWEST = 1e-8  # where the widening starts
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class StochasticVBResult(GaussianPosterior):
+    """The :class:`~sk_tempered.glm.GaussianPosterior` of :func:`stochastic_vb`.
+
+    Attributes
+    ----------
+    names : list of str
+        The parameters' names.
+    prior_scale : ndarray of shape (n_parameters,)
+        The prior standard deviations that were used.
+    """
+
+    names: list[str]
+    prior_scale: Array
+
+    def summary(self, level: float = 0.9) -> Summary:
+        """Tabulate the parameters by name.
+
+        Parameters
+        ----------
+        level : float, default=0.9
+            Posterior probability inside each interval.
+
+        Returns
+        -------
+        Summary
+            A row for each parameter.
+        """
+        return summarize(self, self.names, level)
 
 
 def stochastic_vb(
     gradient: Callable[[Array], ArrayLike],
     start: int | ArrayLike,
     *,
+    names: Sequence[str] | None = None,
     alpha: float = 1.0,
     family: str = "full",
-    prior_scale: float | ArrayLike = 1.0,
+    prior_scale: float | str | ArrayLike = "auto",
     step_size: float | str = "auto",
     radius: float | None = None,
     preconditioner: str | None = "curvature",
     max_iter: int = DEFAULT_STEPS,
     random_state: RandomStateLike = None,
     verbose: int = 0,
-) -> GaussianPosterior:
+) -> StochasticVBResult:
     """Fit a Gaussian to your own model's tempered posterior, by averaged SGD.
 
     Parameters
@@ -53,13 +92,17 @@ def stochastic_vb(
         None and ``step_size`` is a number.
     start : int or array-like of shape (n_parameters,)
         Where to start, or the number of parameters to start from zeros.
+    names : sequence of str, default=None
+        The parameters' names, for the summary. By default "x0", "x1" and so on.
     alpha : float, default=1.0
         Power of the likelihood. This is not scikit-learn's penalty: smaller means
         more cautious.
     family : {"full", "diagonal", "isotropic"}, default="full"
         Form of the covariance.
-    prior_scale : float or array-like of shape (n_parameters,), default=1.0
-        Standard deviations of the independent normal priors, centred at zero.
+    prior_scale : "auto", float or array-like of shape (n_parameters,), default="auto"
+        Standard deviations of the independent normal priors, centred at zero. "auto"
+        widens each until it has no say, so that a parameter's unit does not matter.
+        It refuses a likelihood that has no peak, and needs an exact gradient.
     step_size : "auto" or float, default="auto"
         The constant step. With a preconditioner it has no units.
     radius : float or None, default=None
@@ -77,8 +120,8 @@ def stochastic_vb(
 
     Returns
     -------
-    GaussianPosterior
-        The approximation, in the order of the parameter vector.
+    StochasticVBResult
+        The approximation, in the order of the parameter vector, with a ``summary``.
 
     Warns
     -----
@@ -92,7 +135,7 @@ def stochastic_vb(
     >>> y = np.array([1.5, 2.0, 2.5])  # normal, with an unknown mean
     >>> posterior = stochastic_vb(lambda mean: [np.sum(y - mean)], 1, random_state=0)
     >>> posterior.mean.round(2), posterior.std.round(2)
-    (array([1.5]), array([0.5]))
+    (array([2.]), array([0.58]))
     """
     check_positive("alpha", alpha)
     check_option("family", family, FAMILIES)
@@ -100,12 +143,21 @@ def stochastic_vb(
     rule = StepRule(step_size, radius, preconditioner)
     rule.check()
     mean = _read_start(start)
+    labels = _read_names(names, len(mean))
+    shape, rng = FAMILIES[family], make_generator(random_state)
+    if not np.isfinite(_joint_gradient(gradient, alpha, 0 * mean)(mean[None])).all():
+        raise ValueError("gradient is not finite at start.")
+    if isinstance(prior_scale, str):
+        check_option("prior_scale", prior_scale, ["auto"])
+        if preconditioner is None and step_size != "auto":
+            raise ValueError(
+                "Give prior_scale as numbers. With preconditioner=None and a fixed "
+                "step_size the gradient may be noisy, and 'auto' needs an exact one."
+            )
+        prior_scale = _vague_scales(gradient, alpha, mean, shape, labels)
     prior = _read_prior_precision(prior_scale, len(mean))
     joint = _joint_gradient(gradient, alpha, prior)
-    if not np.isfinite(joint(mean[None])).all():
-        raise ValueError("gradient is not finite at start.")
 
-    shape, rng = FAMILIES[family], make_generator(random_state)
     first = Gaussian(mean, np.ones(len(mean)))
     if preconditioner is not None:
         first = laplace(joint, mean, prior, shape)
@@ -121,10 +173,59 @@ def stochastic_vb(
         )
     location, matrix = q.mean[None], q.covariance()
     matrix = matrix if shape.is_dense else matrix[None]
-    coordinates = Coordinates.plain(len(mean))
-    return GaussianPosterior(
-        location, shape.covariance(matrix, location.shape), coordinates
+    covariance = shape.covariance(matrix, location.shape)
+    return StochasticVBResult(
+        location, covariance, Coordinates.plain(len(mean)), labels, prior**-0.5
     )
+
+
+def _vague_scales(
+    gradient: Callable[[Array], ArrayLike],
+    alpha: float,
+    mean: Array,
+    family: Family,
+    names: list[str],
+) -> Array:
+    """Widen the priors until each dwarfs its parameter's Laplace approximation."""
+    # One shared sd would say nothing of each parameter's own unit.
+    family = family if family.is_dense else FAMILIES["diagonal"]
+    scales, narrow = np.maximum(abs(mean), _NARROWEST), np.ones(len(mean), dtype=bool)
+    likelihood = _joint_gradient(gradient, alpha, 0 * mean)
+    with suppress(np.linalg.LinAlgError):  # a ridge, too long for float64
+        for _ in range(_MAX_WIDENINGS):
+            prior = scales**-2
+            q = laplace(_joint_gradient(gradient, alpha, prior), mean, prior, family)
+            mean, spread = q.mean, q.covariance()
+            std = np.sqrt(spread.diagonal() if family.is_dense else spread)
+            size = np.hypot(mean, std)
+            if not (narrow := ~(scales > _WIDE_ENOUGH * size)).any():
+                moves = spread / std[:, None] if family.is_dense else np.diag(std)
+                if (narrow := _is_flat(likelihood, mean, moves)).any():
+                    break
+                return scales
+            scales = np.where(narrow, _WIDENING * size, scales)
+    loose = ", ".join(repr(names[j]) for j in np.flatnonzero(narrow)[:5])
+    raise ValueError(
+        f"The likelihood has no peak in {loose}, as when classes separate or "
+        "parameters are redundant. Give prior_scale: each parameter's plausible size."
+    )
+
+
+def _is_flat(likelihood: Gradient, mode: Array, moves: Array) -> Array:
+    """Mark the moves, of one sd each, along which the likelihood falls one way only."""
+    with np.errstate(all="ignore"):
+        slopes = [(likelihood(mode + 3 * m) * m).sum(axis=1) for m in (moves, -moves)]
+    # A normal likelihood has the slope -3 there.
+    return (np.array(slopes) > -0.03).any(axis=0)
+
+
+def _read_names(names: Sequence[str] | None, size: int) -> list[str]:
+    if names is None:
+        return [f"x{j}" for j in range(size)]
+    labels = [str(name) for name in names] if np.ndim(names) == 1 else []
+    if not len(labels) == len(set(labels)) == size:
+        raise ValueError(f"names must be a list of {size} different names.")
+    return labels
 
 
 def _read_start(start: int | ArrayLike) -> Array:

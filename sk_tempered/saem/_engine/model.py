@@ -78,7 +78,8 @@ class LatentModel(ABC):
         value : float or ndarray of shape (len(latent),)
             One number; or, if the rows of ``latent`` are independent blocks such as
             subjects, one for each. MALA then accepts or rejects each block separately.
-            Terms free of ``z`` affect only the trace.
+            Standard errors need every term that depends on the parameters; the estimate
+            needs only those that depend on ``z``.
         gradient : ndarray
             In the shape of ``latent``.
         """

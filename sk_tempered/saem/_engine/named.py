@@ -11,6 +11,14 @@ from sk_tempered._typing import Array
 Named: TypeAlias = dict[str, Any]
 
 
+def is_symmetric(value: Any) -> bool:
+    """Tell whether a value is a symmetric matrix, or a stack of them."""
+    value = np.asarray(value)
+    if value.ndim < 2 or not 1 < value.shape[-1] == value.shape[-2]:
+        return False
+    return np.allclose(value, value.swapaxes(-1, -2), rtol=1e-8, atol=0)
+
+
 class Layout:
     """Where each entry of a dict lies in one vector. ``source`` is named in errors."""
 

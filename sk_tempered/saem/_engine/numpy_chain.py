@@ -1,5 +1,6 @@
 """ULA and MALA for a user's model, which can't be compiled."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any, Protocol
@@ -129,6 +130,14 @@ class NumpyChain:
             acceptance / count,
             step or float(np.mean(self.tuner.step)),
         )
+
+    def stream(self, parameters: Named, burn_in: int, thin: int) -> Iterator[Array]:
+        """Yield the chains' draws at fixed parameters, without end."""
+        self._retarget(parameters)
+        for count in itertools.chain([burn_in], itertools.repeat(thin)):
+            for _ in range(count):
+                self._transition(None)
+            yield self.draws
 
     def _check_room(self, n_chains: int, n_transitions: int) -> None:
         size = self.draws[0].size

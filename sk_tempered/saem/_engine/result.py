@@ -3,9 +3,12 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.special import ndtr
 
 from sk_tempered._typing import Array
-from sk_tempered.saem._engine.named import Layout, Named
+from sk_tempered._utils.intervals import normal_interval
+from sk_tempered.posterior import Summary
+from sk_tempered.saem._engine.named import Layout, Named, is_symmetric
 
 _MAX_TRACED_NUMBERS = 2**20
 
@@ -65,6 +68,12 @@ class SAEMResult:
         The last draw of the latent variables.
     trace : Trace
         The course of the run.
+    standard_errors : dict or None
+        In the shape of ``parameters``, by Louis's identity; NaN for an entry that
+        ``maximize`` holds fixed. If None, :meth:`summary` says why.
+    latent_mean, latent_std : ndarray or None
+        The latent variables' means and standard deviations, given the data and the
+        estimate. None for exact EM, and if the chain failed or a variance collapsed.
     """
 
     parameters: Named
@@ -76,6 +85,57 @@ class SAEMResult:
     step_size: float | None
     latent: Array | None = field(repr=False)
     trace: Trace = field(repr=False)
+    standard_errors: Named | None = None
+    latent_mean: Array | None = field(default=None, repr=False)
+    latent_std: Array | None = field(default=None, repr=False)
+    _positive: Array | None = field(default=None, repr=False)
+    _why_no_errors: str = field(
+        default="They come from run_saem, with n_draws above zero.", repr=False
+    )
+
+    def summary(self, level: float = 0.9) -> Summary:
+        """Tabulate the estimates with their standard errors and Wald intervals.
+
+        A parameter that can't be negative gets its interval on the log scale.
+
+        Parameters
+        ----------
+        level : float, default=0.9
+            Confidence level of the intervals.
+
+        Returns
+        -------
+        Summary
+            A row for each estimated entry, and for one half of a symmetric matrix.
+
+        Raises
+        ------
+        ValueError
+            If there are no standard errors, with the reason.
+        """
+        if self.standard_errors is None or self._positive is None:
+            raise ValueError(f"There are no standard errors. {self._why_no_errors}")
+        names, shown = [], []
+        for name, value in self.parameters.items():
+            errors, mirrored = (
+                np.asarray(self.standard_errors[name]),
+                is_symmetric(value),
+            )
+            for at in np.ndindex(errors.shape):
+                shown.append(errors[at] > 0 and not (mirrored and at[-2] > at[-1]))
+                names += [f"{name}{list(at) or ''}"] if shown[-1] else []
+        mean, std = (
+            np.concatenate([np.ravel(value) for value in named.values()])[shown]
+            for named in (self.parameters, self.standard_errors)
+        )
+        ends, positive = normal_interval(mean, std, level), self._positive[shown]
+        ends[positive] = mean[positive, None] * np.exp(
+            ends[positive] / mean[positive, None] - 1
+        )
+        columns = {"mean": mean, "std": std, "lower": ends[:, 0], "upper": ends[:, 1]}
+        columns["sign_probability"] = np.where(positive, 1.0, ndtr(abs(mean) / std))
+        notes = () if self.converged else ("SAEM has not converged.",)
+        return Summary(names, columns, level, notes)
 
 
 class Recorder:

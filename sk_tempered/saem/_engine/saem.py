@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from sk_tempered._typing import RandomStateLike
-from sk_tempered._utils.validation import make_generator
+from sk_tempered._utils.validation import check_count, make_generator
 from sk_tempered.saem._engine.collapse import find_collapse
+from sk_tempered.saem._engine.inference import add_inference
 from sk_tempered.saem._engine.model import LatentModel
 from sk_tempered.saem._engine.numpy_chain import NumpyChain
 from sk_tempered.saem._engine.result import SAEMResult
@@ -23,6 +24,7 @@ def run_saem(
     n_transitions: int = 5,
     n_chains: int | str = "auto",
     tol: float = 1e-3,
+    n_draws: int = 500,
     random_state: RandomStateLike = None,
     verbose: int = 0,
 ) -> SAEMResult:
@@ -59,6 +61,10 @@ def run_saem(
         Stop early once an iteration of exact EM is known to change no parameter by
         more than this fraction. At ``max_iter``, the run counts as converged unless the
         change exceeds ``tol`` by more than its Monte Carlo error.
+    n_draws : int, default=500
+        Draws at the estimate, for the latent variables' moments and the standard
+        errors. Up to four times as many are made while those errors are uncertain by
+        over 5%. 0 skips both.
     random_state : int, RandomState, Generator or None, default=None
         Source of all draws.
     verbose : int, default=0
@@ -67,7 +73,7 @@ def run_saem(
     Returns
     -------
     SAEMResult
-        The estimate, with diagnostics.
+        The estimate, with standard errors, a summary and diagnostics.
 
     Warns
     -----
@@ -90,13 +96,18 @@ def run_saem(
         tol,
         verbose,
     )
+    check_count("n_draws", n_draws, minimum=0)
     rng = make_generator(random_state)
     solution = solve(model, settings, rng)
     result, trouble = solution.result, solution.trouble
-    # The models that bring a compiled chain bound their variances themselves.
-    if solution.step is not None and isinstance(solution.chain, NumpyChain):
-        # A collapse comes first, since it slows the chain and the other parameters.
-        collapse = find_collapse(model, result, rng)
+    # A model that brings a compiled chain bounds its variances and draws for itself.
+    if isinstance(solution.chain, NumpyChain):
+        collapse = find_collapse(model, result, rng) if solution.step else None
+        if fatal := collapse or solution.chain_trouble:
+            result = replace(result, _why_no_errors=fatal.problem)
+        elif n_draws:
+            result = add_inference(model, result, n_draws, rng)
+        # A collapse is named first, since it slows the chain and the other parameters.
         if collapse and trouble:
             collapse = collapse._replace(advice=f"{collapse.advice} {trouble.advice}")
         trouble = collapse or trouble
