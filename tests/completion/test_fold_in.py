@@ -66,10 +66,11 @@ def test_side_chooses_who_learns(model):
 
 
 def test_ids_new_on_both_sides_are_added(model):
-    prior = model.predict([[1, 999]])
+    cells = [[row, 999] for row in range(10)]  # several, since one may be clipped
+    prior = model.predict(cells)
     model.fold_in([[2, 0], ["ann", 1], ["ann", 999]], [1.0, 1.0, 9.0])
     assert (model.row_ids_[-1], model.column_ids_[-1]) == ("ann", 999)
-    assert model.predict([[1, 999]]) != prior
+    assert (model.predict(cells) != prior).any()
     offered = model.recommend(["ann"], n=len(model.column_ids_) - 2)[0][0]
     assert set(offered) == set(model.column_ids_) - {1, 999}
 
@@ -164,10 +165,11 @@ def test_an_id_beyond_the_fitted_range_is_not_clipped_to_it(likelihood, side, si
 
 
 def test_a_typing_error_does_not_stretch_the_range(ratings):
-    model = VBMatrixCompletion().fit(ratings.X, ratings.y.clip(-2, 2))
-    model.fold_in([[99, j] for j in range(5)], [999, 2, 1, 2, -999])
+    low, high = np.quantile(ratings.y, [0.2, 0.8])
+    model = VBMatrixCompletion().fit(ratings.X, ratings.y.clip(low, high))
+    model.fold_in([[99, j] for j in range(5)], [999, high, low, high, -999])
     predictions = model.predict(ratings.X)
-    assert (predictions.min(), predictions.max()) == (-2, 2)
+    assert (predictions.min(), predictions.max()) == (low, high)
 
 
 def test_cells_that_share_no_id_with_the_model_warn(model):

@@ -129,7 +129,7 @@ def test_scores_are_expected_values(fitted, rank_by):
 
 def test_a_warm_start_resumes(fitted):
     model = ordinal(warm_start=True).fit(X, Y).fit(X, Y)
-    assert model.n_iter_ <= 2 < fitted.n_iter_
+    assert model.n_iter_ <= fitted.n_iter_ / 2
     assert_allclose(model.predict_proba(X), fitted.predict_proba(X), atol=0.05)
     assert len(model.fit(X, Y.clip(0)).levels_) == 3
 

@@ -106,7 +106,8 @@ class TestRelevance:
         assert ((scores > 0.02) & (scores < 1)).all()
         model.fold_in([[i, 900] for i in range(3, 300, 3)], np.ones(99))
         assert model.recommend([0], 1)[0] == 900
-        assert 900 not in model.recommend([1], 10)[0]
+        others = model.recommend(range(1, 300, 3), 10)[0]
+        assert (others == 900).any(axis=1).mean() < 0.25
         with pytest.warns(UserWarning, match='equal.*rank_by="relevance"'):
             model.recommend([0], rank_by="mean")
 

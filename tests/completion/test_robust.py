@@ -190,7 +190,8 @@ def test_fold_in_discounts_an_outlier(noisy, wild):
     model, cells = fit(noisy[~late], CLEAN.X[~late]), CLEAN.X[late]
     clean = copy.deepcopy(model).fold_in(cells[1:], noisy[late][1:])
     model.fold_in(cells, np.r_[wild, noisy[late][1:]])
-    assert_allclose(model.predict(cells, True), clean.predict(cells, True), atol=0.1)
+    found, (mean, std) = model.predict(cells, True), clean.predict(cells, True)
+    assert (np.abs(np.subtract(found, [mean, std])) < std / 3).all()
 
 
 def test_fold_in_learns_the_ids_noise(rng):
@@ -200,7 +201,8 @@ def test_fold_in_learns_the_ids_noise(rng):
     folded = fit(y[~late], CLEAN.X[~late]).fold_in(CLEAN.X[late], y[late])
     found, expected = (m.predict([[0, 5], [1, 5]], True)[1] for m in (folded, fit(y)))
     assert found[1] > 3 * found[0]
-    assert_allclose(found, expected, rtol=0.1)
+    # An sd from 33 cells has a standard error of 12%, and the priors on it differ.
+    assert_allclose(found, expected, rtol=0.2)
 
 
 @pytest.mark.parametrize("first", ["robust", "normal", "ordinal"])

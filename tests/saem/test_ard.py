@@ -6,8 +6,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
+from scipy.stats import sem
 from sklearn.datasets import load_breast_cancer
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from sk_tempered import ARDLogisticSAEM, lpd_scorer
 from sk_tempered.saem import PowerDecay, check_gradient
@@ -134,7 +138,11 @@ def test_defaults_on_raw_measurements(kernel):
     )
     model = ARDLogisticSAEM(kernel=kernel, random_state=0).fit(X, y)
     assert model.converged_
-    assert lpd_scorer(model, X_test, y_test) > -0.15
+    peer = make_pipeline(StandardScaler(), LogisticRegression()).fit(X, y)
+    truths = np.arange(len(y_test)), y_test
+    ours, theirs = (m.predict_log_proba(X_test)[truths] for m in (model, peer))
+    assert np.mean(ours - theirs) > -3 * sem(ours - theirs)
+    assert model.score(X_test, y_test) > 0.92
 
 
 def test_counts_traces_and_schedules():

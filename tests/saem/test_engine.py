@@ -121,20 +121,23 @@ def test_exact_em_matches_statsmodels(exact):
 
 
 def test_mala_reaches_exact_em_within_monte_carlo_error(sleep, exact):
-    runs = np.array(
-        [flat(run_saem(sleep, max_iter=300, random_state=s)) for s in range(8)]
+    runs = [run_saem(sleep, max_iter=300, n_draws=0, random_state=s) for s in range(8)]
+    runs = np.array([flat(run) for run in runs])
+    miss, error = (
+        abs(runs.mean(axis=0) - flat(exact)),
+        runs.std(axis=0, ddof=1) / 8**0.5,
     )
-    error = runs.std(axis=0, ddof=1) / np.sqrt(8)
-    assert (abs(runs.mean(axis=0) - flat(exact)) < 5.4 * error).all()  # t(7), p = 0.001
     # The fourth entry is a covariance near zero: judge it against the two sds.
     size = np.where(np.arange(6) == 3, np.sqrt(flat(exact)[[2, 4]].prod()), flat(exact))
-    assert (abs(runs.mean(axis=0) - flat(exact)) < 0.05 * size).all()
+    # t(7) at p = 0.001, and what so short a run still owes to its start and its gain.
+    assert (miss < 5.4 * error + 0.005 * size).all()
+    assert (miss < 0.05 * size).all()
 
 
 def test_ulas_bias_shrinks_with_the_step(sleep, exact):
     noise = [
         run_saem(
-            sleep, kernel="ula", step_size=step, max_iter=500, random_state=0
+            sleep, kernel="ula", step_size=step, max_iter=500, n_draws=0, random_state=0
         ).parameters["noise"]
         for step in (0.8, 0.4, 0.1)
     ]

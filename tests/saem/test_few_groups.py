@@ -42,7 +42,7 @@ def groups(variance_of_means):
 @pytest.mark.parametrize(("variance_of_means", "right"), [(0.05, 0), (0.4, 0.2)])
 def test_a_small_variance_is_found(variance_of_means, right):
     model = RandomIntercept(groups(variance_of_means))
-    result = run_saem(model, max_iter=400, random_state=0)
+    result = run_saem(model, max_iter=400, n_draws=0, random_state=0)
     assert result.converged
     assert result.parameters["between"] == pytest.approx(right, abs=0.04)
 
