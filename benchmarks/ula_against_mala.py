@@ -49,9 +49,9 @@ FULL = {
         | {"german_onehot": 6, "phishing_onehot": 5, "caravan": 5},
     ),
     "published": (
-        [1e-4, 2.2e-4, 4.6e-4, 1e-3],
+        [2.2e-4, 4.6e-4, 1e-3],
         2000,
-        {"german_onehot": 8, STANDARDISED: 4, "phishing_onehot": 4, "caravan": 4},
+        {"german_onehot": 6, STANDARDISED: 4, "phishing_onehot": 4, "caravan": 4},
     ),
 }
 QUICK = {
@@ -294,11 +294,12 @@ def draw(results, plan):
         for kernel, errors in zip(KERNELS, outcome.error.mean(axis=2), strict=True):
             (line,) = ax.loglog(steps, errors[1:], ".-", label=kernel.upper())
             ax.axhline(errors[0], color=line.get_color(), linestyle=":")
-        ax.set(title=f"{size} features", xlabel="step_size (dotted: automatic)")
+        ax.set(title=f"{size} features")
         ax.set_xticks(steps, map(str, steps))
         ax.set_xticks([], minor=True)
     axes[0, 0].set_ylabel("error of the log precisions")
     axes[0, 0].legend()
+    figure.supxlabel("step_size (dotted lines: automatic)", fontsize="medium")
     return figure
 
 

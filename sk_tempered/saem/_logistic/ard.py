@@ -35,7 +35,7 @@ class ARDLogisticSAEM(SampledLogisticRegression):
         Degrees of freedom of a Gamma hyperprior, with a learned scale, that pulls the
         precisions together, each in its column's robust unit. 0 is pure maximum
         marginal likelihood, which prunes harder and tends to overfit.
-    kernel : {"ula", "mala"}, default="ula"
+    kernel : {"mala", "ula"}, default="mala"
         The transitions inside SAEM.
     step_size : "auto", float or callable, default="auto"
         The ``eta`` of ``z + eta D gradient + sqrt(2 eta D) noise`` inside SAEM, or a
@@ -139,7 +139,7 @@ class ARDLogisticSAEM(SampledLogisticRegression):
         *,
         alpha: float = 1.0,
         prior_df: float = 3.0,
-        kernel: str = "ula",
+        kernel: str = "mala",
         step_size: Schedule | str = "auto",
         preconditioner: str | None = "curvature",
         intercept_scale: float = 10.0,
