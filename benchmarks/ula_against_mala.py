@@ -30,7 +30,7 @@ from sk_tempered import ARDLogisticSAEM, lpd_scorer
 from sk_tempered.saem._logistic.chain import LogisticChain
 from sk_tempered.saem._logistic.design import Design
 from sk_tempered.saem._logistic.geometry import Geometry
-from sk_tempered.saem._mcmc.tuner import StepTuner
+from sk_tempered.saem._mcmc.kernels import StepTuner
 
 KERNELS = "ula", "mala"
 AUTO = 0.0  # as a step

@@ -16,7 +16,7 @@ from sk_tempered.saem._engine.model import LatentModel
 from sk_tempered.saem._engine.named import MStep
 from sk_tempered.saem._engine.numpy_chain import NumpyChain, evaluate
 from sk_tempered.saem._engine.result import SAEMResult
-from sk_tempered.saem._mcmc.kernels import Trouble
+from sk_tempered.saem._mcmc.kernels import ConvergenceFailure
 
 _RUNG, _MAX_RUNGS = 4.0, 30
 # One rung flattens the density this much if a variance supplies 8/9 of its curvature.
@@ -30,7 +30,7 @@ _SHORT, _LONG = 10, 150  # transitions in each group of a probe
 
 def find_collapse(
     model: LatentModel, result: SAEMResult, rng: np.random.Generator
-) -> Trouble | None:
+) -> ConvergenceFailure | None:
     """Report a variance that the likelihood wants several times larger."""
     for name in result.parameters:
         # A probe may leave the model's domain, as a probability does above one. The
@@ -38,7 +38,7 @@ def find_collapse(
         with suppress(Exception), np.errstate(all="ignore"):
             suspects = _tight_variances(model, result, name, rng)
             if len(suspects) and _has_collapsed(model, result, name, suspects, rng):
-                return Trouble(
+                return ConvergenceFailure(
                     f"{name!r} has collapsed: EM hardly moves it, and the data do "
                     "not show that it belongs so near zero.",
                     "Start it at a larger value, or raise n_chains or n_transitions.",

@@ -12,8 +12,11 @@ from sk_tempered._typing import Array
 from sk_tempered._utils.validation import check_memory
 from sk_tempered.saem._engine.chain import OutsideDomainError, Sweep
 from sk_tempered.saem._engine.named import Layout, Named
-from sk_tempered.saem._mcmc.kernels import divergence_error
-from sk_tempered.saem._mcmc.tuner import OPTIMAL_ACCEPTANCE, StepTuner
+from sk_tempered.saem._mcmc.kernels import (
+    OPTIMAL_ACCEPTANCE,
+    StepTuner,
+    divergence_error,
+)
 
 # ULA's automatic step is one that MALA would nearly always accept.
 _TARGET_ACCEPTANCE = {"mala": OPTIMAL_ACCEPTANCE, "ula": 0.99}

@@ -99,18 +99,18 @@ def run_saem(
     check_count("n_draws", n_draws, minimum=0)
     rng = make_generator(random_state)
     solution = solve(model, settings, rng)
-    result, trouble = solution.result, solution.trouble
+    result, failure = solution.result, solution.failure
     # A model that brings a compiled chain bounds its variances and draws for itself.
     if isinstance(solution.chain, NumpyChain):
         collapse = find_collapse(model, result, rng) if solution.step else None
-        if fatal := collapse or solution.chain_trouble:
+        if fatal := collapse or solution.chain_failure:
             result = replace(result, _why_no_errors=fatal.problem)
         elif n_draws:
             result = add_inference(model, result, n_draws, rng)
         # A collapse is named first, since it slows the chain and the other parameters.
-        if collapse and trouble:
-            collapse = collapse._replace(advice=f"{collapse.advice} {trouble.advice}")
-        trouble = collapse or trouble
-    if trouble is not None:
-        trouble.warn()
-    return replace(result, converged=trouble is None)
+        if collapse and failure:
+            collapse = collapse._replace(advice=f"{collapse.advice} {failure.advice}")
+        failure = collapse or failure
+    if failure is not None:
+        failure.warn()
+    return replace(result, converged=failure is None)

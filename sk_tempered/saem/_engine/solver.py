@@ -21,7 +21,7 @@ from sk_tempered.saem._engine.named import MStep, Named
 from sk_tempered.saem._engine.numpy_chain import NumpyChain
 from sk_tempered.saem._engine.result import Recorder, SAEMResult
 from sk_tempered.saem._engine.schedule import Schedule, gain_at, step_at
-from sk_tempered.saem._mcmc.kernels import KERNELS, Trouble, low_acceptance
+from sk_tempered.saem._mcmc.kernels import KERNELS, ConvergenceFailure, low_acceptance
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,10 @@ class Solution(NamedTuple):
     result: SAEMResult
     chain: Chain
     step: EMStep | None  # EM's next move, unless the run is too short to tell
-    chain_trouble: Trouble | None
-    trouble: Trouble | None  # the chain's, or else that the parameters still move
+    chain_failure: ConvergenceFailure | None
+    failure: (
+        ConvergenceFailure | None
+    )  # the chain's, or else that the parameters still move
 
 
 def solve(model: LatentModel, settings: Settings, rng: np.random.Generator) -> Solution:
@@ -124,11 +126,11 @@ class _Run:
     def finish(self) -> Solution:
         """Judge the run, and average its second half."""
         step = self.window.em_step(self.m_step) if self.k >= MIN_ITERATIONS else None
-        trouble = chain_trouble = self._chain_trouble()
-        if trouble is None and step is not None:
-            trouble = self._remaining_move(step)
-        result = self._result(converged=trouble is None)
-        return Solution(result, self.chain, step, chain_trouble, trouble)
+        failure = chain_failure = self._chain_failure()
+        if failure is None and step is not None:
+            failure = self._remaining_move(step)
+        result = self._result(converged=failure is None)
+        return Solution(result, self.chain, step, chain_failure, failure)
 
     def _result(self, converged: bool) -> SAEMResult:
         statistics = self.window.statistics()
@@ -165,26 +167,26 @@ class _Run:
     def _acceptance_rate(self) -> float:
         return fmean(self.acceptance[self.k // 2 :])
 
-    def _chain_trouble(self) -> Trouble | None:
+    def _chain_failure(self) -> ConvergenceFailure | None:
         tuned = step_at(self.settings.step_size, self.k) is None
         rate, step = self._acceptance_rate(), self.last.step_size
         stuck = low_acceptance(rate, step, tuned=tuned)
         if stuck and self.settings.kernel == "mala":
             return stuck
         if self.k < MIN_ITERATIONS:
-            return Trouble(
+            return ConvergenceFailure(
                 f"SAEM can't confirm convergence in fewer than {MIN_ITERATIONS} "
                 f"iterations, and max_iter={self.k}.",
                 "Raise max_iter.",
             )
         if self.mixing.has_low_ess():
-            return Trouble(
+            return ConvergenceFailure(
                 f"SAEM's chain has hardly mixed in max_iter={self.k} iterations.",
                 f"Raise {'' if tuned else 'step_size, '}n_transitions or max_iter, or "
                 "change the preconditioner.",
             )
         if frozen := self.mixing.n_frozen():
-            return Trouble(
+            return ConvergenceFailure(
                 f"SAEM's chain is stuck in {frozen} of its {self.chain.latent.size} "
                 "latent variables, which stood still for the second half of the run.",
                 "Change the preconditioner or the start."
@@ -193,13 +195,13 @@ class _Run:
             )
         return None
 
-    def _remaining_move(self, step: EMStep) -> Trouble | None:
+    def _remaining_move(self, step: EMStep) -> ConvergenceFailure | None:
         tol = self.settings.tol
         moving = step.excess(tol * self.model._units(step.parameters)) > 0
         if not moving.any():
             return None
         name = self.m_step.parameters.name_at(int(moving.argmax()))
-        return Trouble(
+        return ConvergenceFailure(
             f"SAEM has not converged after max_iter={self.k} iterations: EM would "
             f"still move {name!r} by more than tol={tol:g}.",
             "Raise max_iter."

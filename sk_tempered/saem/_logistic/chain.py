@@ -7,8 +7,7 @@ from sk_tempered._kernels.langevin import Path, transitions
 from sk_tempered._typing import Array
 from sk_tempered.saem._logistic.design import Design
 from sk_tempered.saem._logistic.geometry import MAX_DENSE_FEATURES, Geometry
-from sk_tempered.saem._mcmc.kernels import divergence_error
-from sk_tempered.saem._mcmc.tuner import StepTuner
+from sk_tempered.saem._mcmc.kernels import StepTuner, divergence_error
 
 # Entries read in one call of the kernel: some 30 ms, after which Ctrl-C is heard.
 _ENTRIES_PER_CALL = 2**26

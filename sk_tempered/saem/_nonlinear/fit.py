@@ -146,12 +146,12 @@ def _finish(
     sample = explore(problem, population, first, rng)
     information = model.linearised(population, sample.resample(_BATCH_SIZE, rng))
     if solution.step is None:  # the run is too short to judge
-        return information, sample, " ".join(solution.trouble or ())
+        return information, sample, " ".join(solution.failure or ())
     advice = "Raise max_iter or n_chains, or let fewer parameters vary by subject."
-    if solution.chain_trouble:
+    if solution.chain_failure:
         if settings.step_size != "auto":
             advice = "Change step_size, or set it to 'auto'."
-        return information, sample, f"{solution.chain_trouble.problem} {advice}"
+        return information, sample, f"{solution.chain_failure.problem} {advice}"
 
     # Where the linearised model is poor, a scoring step understates the distance.
     distance = np.inf
