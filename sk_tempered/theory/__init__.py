@@ -16,17 +16,17 @@ from sk_tempered.theory._certificate import (
     randomized_error,
     risk_certificate,
 )
-from sk_tempered.theory._divergences import (
-    kl_divergence,
-    renyi_divergence,
-    squared_hellinger,
-)
-from sk_tempered.theory._laws import (
+from sk_tempered.theory._distributions import (
     Bernoulli,
     Categorical,
     MultivariateNormal,
     Normal,
     Poisson,
+)
+from sk_tempered.theory._divergences import (
+    kl_divergence,
+    renyi_divergence,
+    squared_hellinger,
 )
 from sk_tempered.theory._rates import (
     curvature_risk_bound,

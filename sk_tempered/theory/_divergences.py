@@ -1,13 +1,13 @@
-"""Divergences between two laws of one kind."""
+"""Divergences between two distributions of one kind."""
 
 import numpy as np
 
 from sk_tempered._typing import Array
 from sk_tempered._utils.validation import check_positive
-from sk_tempered.theory._laws import Law
+from sk_tempered.theory._distributions import Distribution
 
 
-def renyi_divergence(p: Law, q: Law, order: float) -> float | Array:
+def renyi_divergence(p: Distribution, q: Distribution, order: float) -> float | Array:
     """Return Rényi's divergence, ``log(∫ p**order q**(1 - order)) / (order - 1)``.
 
     It rises with the order, to :func:`kl_divergence` at 1, and stays accurate all the
@@ -16,14 +16,14 @@ def renyi_divergence(p: Law, q: Law, order: float) -> float | Array:
     Parameters
     ----------
     p, q : Normal, MultivariateNormal, Bernoulli, Categorical or Poisson
-        Two laws of one kind. Arrays of laws broadcast against each other.
+        Two distributions of one kind. Arrays of distributions broadcast against each other.
     order : float
         Above 0 and at most 1.
 
     Returns
     -------
     float or ndarray
-        In nats. Below order 1 it is infinite only for laws that share no outcome.
+        In nats. Below order 1 it is infinite only for distributions that share no outcome.
 
     Examples
     --------
@@ -39,13 +39,13 @@ def renyi_divergence(p: Law, q: Law, order: float) -> float | Array:
     return _tidy(log_affinity(p, q, order) / (float(order) - 1.0))
 
 
-def kl_divergence(p: Law, q: Law) -> float | Array:
+def kl_divergence(p: Distribution, q: Distribution) -> float | Array:
     """Return the Kullback-Leibler divergence, ``∫ p log(p / q)``.
 
     Parameters
     ----------
     p, q : Normal, MultivariateNormal, Bernoulli, Categorical or Poisson
-        Two laws of one kind. Arrays of laws broadcast against each other.
+        Two distributions of one kind. Arrays of distributions broadcast against each other.
 
     Returns
     -------
@@ -63,7 +63,7 @@ def kl_divergence(p: Law, q: Law) -> float | Array:
         return _tidy(p._kl(q))
 
 
-def squared_hellinger(p: Law, q: Law) -> float | Array:
+def squared_hellinger(p: Distribution, q: Distribution) -> float | Array:
     """Return the squared Hellinger distance, ``∫ (sqrt(p) - sqrt(q))**2``.
 
     It never exceeds :func:`renyi_divergence` of order 1/2 or more.
@@ -71,7 +71,7 @@ def squared_hellinger(p: Law, q: Law) -> float | Array:
     Parameters
     ----------
     p, q : Normal, MultivariateNormal, Bernoulli, Categorical or Poisson
-        Two laws of one kind. Arrays of laws broadcast against each other.
+        Two distributions of one kind. Arrays of distributions broadcast against each other.
 
     Returns
     -------
@@ -87,7 +87,7 @@ def squared_hellinger(p: Law, q: Law) -> float | Array:
     return _tidy(-2.0 * np.expm1(log_affinity(p, q, 0.5)))
 
 
-def log_affinity(p: Law, q: Law, order: float) -> Array:
+def log_affinity(p: Distribution, q: Distribution, order: float) -> Array:
     """Return ``log(∫ p**order q**(1 - order))``, for an order inside (0, 1)."""
     _check_pair(p, q)
     a, b = float(order), 1.0 - float(order)
@@ -95,10 +95,10 @@ def log_affinity(p: Law, q: Law, order: float) -> Array:
         return p._log_affinity(q, a, b) if b <= a else q._log_affinity(p, b, a)
 
 
-def _check_pair(p: Law, q: Law) -> None:
-    if not isinstance(p, Law) or type(p) is not type(q):
+def _check_pair(p: Distribution, q: Distribution) -> None:
+    if not isinstance(p, Distribution) or type(p) is not type(q):
         raise TypeError(
-            "p and q must be sk_tempered.theory laws of one kind, such as two Normal; "
+            "p and q must be sk_tempered.theory distributions of one kind, such as two Normal; "
             f"got {type(p).__name__} and {type(q).__name__}."
         )
 

@@ -20,16 +20,16 @@ from sk_tempered._utils.validation import (
 from sk_tempered._utils.wrappers import final_model
 from sk_tempered.completion import VBMatrixCompletion
 from sk_tempered.glm import TemperedVBLinearRegression, TemperedVBPoissonRegressor
-from sk_tempered.theory._divergences import log_affinity
-from sk_tempered.theory._laws import (
+from sk_tempered.theory._distributions import (
     LARGEST_EXPONENT,
     Bernoulli,
     Categorical,
-    Law,
+    Distribution,
     Normal,
     Poisson,
     read_finite,
 )
+from sk_tempered.theory._divergences import log_affinity
 from sk_tempered.theory._models import LOGISTIC_MODELS, read_rows
 
 _NORMAL_MODELS = TemperedVBLinearRegression, VBMatrixCompletion
@@ -51,7 +51,7 @@ def renyi_risk(
     """Return the Rényi divergence from a known truth, averaged over the posterior.
 
     This is the quantity that the risk bounds are about. Each posterior draw defines a
-    joint law of a row of ``X``, taken at random, and its target. So the rows are
+    joint distribution of a row of ``X``, taken at random, and its target. So the rows are
     averaged inside the divergence's logarithm, and the draws outside it.
 
     Parameters
@@ -100,7 +100,7 @@ def renyi_risk(
     model, X = _checked_model(estimator, X)
     order = _checked_order(model, order)
     means = read_finite("true_mean", true_mean)
-    truth = _true_law(model, means, true_noise_variance)
+    truth = _true_distribution(model, means, true_noise_variance)
     total, rng = 0.0, make_generator(random_state)
     for predictor in _sample_predictors(model, X, n_draws, rng):
         if means.shape != predictor.shape:
@@ -108,7 +108,9 @@ def renyi_risk(
                 f"true_mean must have shape {predictor.shape}, one value per row; "
                 f"got {means.shape}."
             )
-        total += _log_mean_exp(log_affinity(_law(model, predictor), truth, order))
+        total += _log_mean_exp(
+            log_affinity(_distribution(model, predictor), truth, order)
+        )
     return max(total / n_draws / (order - 1.0), 0.0)
 
 
@@ -124,7 +126,7 @@ def _checked_model(estimator: Any, X: MatrixLike) -> tuple[Any, MatrixLike]:
         return model, read_rows("renyi_risk", model, X)
     if hasattr(model, "levels_"):
         raise ValueError(
-            'renyi_risk compares normal laws, which likelihood="ordinal" does not give.'
+            'renyi_risk compares normal distributions, which likelihood="ordinal" does not give.'
         )
     return model, X
 
@@ -151,7 +153,9 @@ def _checked_order(model: Any, order: float | None) -> float:
     return float(order)
 
 
-def _true_law(model: Any, means: Array, noise_variance: float | None) -> Law:
+def _true_distribution(
+    model: Any, means: Array, noise_variance: float | None
+) -> Distribution:
     if isinstance(model, _NORMAL_MODELS):
         check_positive("true_noise_variance", noise_variance, also=[None])
         return Normal(means, noise_variance or model.noise_variance_)
@@ -162,7 +166,7 @@ def _true_law(model: Any, means: Array, noise_variance: float | None) -> Law:
     return Categorical(Bernoulli(means).probabilities)
 
 
-def _law(model: Any, predictor: Array) -> Law:
+def _distribution(model: Any, predictor: Array) -> Distribution:
     if isinstance(model, _NORMAL_MODELS):
         return Normal(predictor, model.noise_variance_)
     if isinstance(model, TemperedVBPoissonRegressor):

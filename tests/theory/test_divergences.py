@@ -25,18 +25,18 @@ quick = settings(max_examples=120, deadline=None, derandomize=True, database=Non
 
 
 def tabulated_pairs():
-    """Yield two laws, with their log-masses on a grid that holds nearly all of both."""
+    """Yield two distributions, with their log-masses on a grid that holds nearly all of both."""
     line, step = np.linspace(-40, 40, 4001, retstep=True)
     p, q = stats.norm(0.3, 0.5), stats.norm(-1, 2)
-    masses = [law.logpdf(line) + np.log(step) for law in (p, q)]
+    masses = [distribution.logpdf(line) + np.log(step) for distribution in (p, q)]
     yield Normal(0.3, 0.25), Normal(-1, 4), *masses
 
     line, step = np.linspace(-20, 20, 301, retstep=True)
     plane = np.stack(np.meshgrid(line, line), axis=-1)
     p, q = ([1, -0.5], [[2, 1.1], [1.1, 1]]), ([0, 0.4], [[0.7, -0.3], [-0.3, 3]])
     masses = [
-        stats.multivariate_normal(*law).logpdf(plane) + 2 * np.log(step)
-        for law in (p, q)
+        stats.multivariate_normal(*distribution).logpdf(plane) + 2 * np.log(step)
+        for distribution in (p, q)
     ]
     yield MultivariateNormal(*p), MultivariateNormal(*q), *masses
 
@@ -64,7 +64,7 @@ def textbook(kind, p, q, order):
     """Evaluate the usual, unstable closed forms with 120 digits."""
     with localcontext(prec=120):
         a, b = Decimal(order), 1 - Decimal(order)
-        p, q = ([Decimal(x) for x in law] for law in (p, q))
+        p, q = ([Decimal(x) for x in distribution] for distribution in (p, q))
         if kind is Poisson:
             return float((a * p[0] + b * q[0] - p[0] ** a * q[0] ** b) / b)
         if kind is Bernoulli:
@@ -113,7 +113,7 @@ def test_outcomes_that_a_law_rules_out():
 def test_coordinates_in_very_different_units():
     p, q = ([1, -0.5], [[2, 1.1], [1.1, 1]]), ([0, 0.4], [[0.7, -0.3], [-0.3, 3]])
     units = np.array([1e-100, 1e100])
-    plain = [MultivariateNormal(*law) for law in (p, q)]
+    plain = [MultivariateNormal(*distribution) for distribution in (p, q)]
     scaled = [
         MultivariateNormal(m * units, S * np.outer(units, units)) for m, S in (p, q)
     ]
@@ -122,7 +122,7 @@ def test_coordinates_in_very_different_units():
     )
 
 
-def test_arrays_of_laws_broadcast():
+def test_arrays_of_distributions_broadcast():
     table = renyi_divergence(Bernoulli([[0.1], [0.6]]), Bernoulli([0.2, 0.5, 1]), 0.4)
     assert table.shape == (2, 3)
     assert table[1, 2] == pytest.approx(-0.4 * math.log(0.6) / 0.6)
@@ -141,7 +141,7 @@ LAWS = [
     st.tuples(*[scales] * 4).map(lambda w: Categorical(np.divide(w, sum(w)))),
     st.builds(Poisson, scales),
 ]
-pairs = st.one_of([st.tuples(law, law) for law in LAWS])
+pairs = st.one_of([st.tuples(distribution, distribution) for distribution in LAWS])
 orders = st.floats(1e-9, 1)
 
 
@@ -193,7 +193,7 @@ def test_bad_orders(order):
         renyi_divergence(Poisson(1), Poisson(2), order)
 
 
-def test_mismatched_laws():
+def test_mismatched_distributions():
     with pytest.raises(TypeError, match="got Normal and Poisson"):
         kl_divergence(Normal(0, 1), Poisson(1))
     with pytest.raises(TypeError, match="got float and float"):

@@ -1,6 +1,6 @@
-"""Probability laws, with the two quantities that all their divergences come from.
+"""Probability distributions, with the two quantities that all their divergences come from.
 
-The affinity of p to q is the integral of ``p**a * q**b``, where ``a + b = 1``. Each law
+The affinity of p to q is the integral of ``p**a * q**b``, where ``a + b = 1``. Each distribution
 computes its logarithm for ``b <= 1/2`` in a form that keeps its relative accuracy as b
 tends to zero, because Rényi's divergence divides it by b.
 """
@@ -20,7 +20,7 @@ LARGEST_EXPONENT = 700.0
 _ROUNDING = 1e-6  # allowed in a sum of probabilities, which may come from float32
 
 
-class Law(ABC):
+class Distribution(ABC):
     """A distribution, or an array of them. Callers mute floating-point warnings."""
 
     @abstractmethod
@@ -34,8 +34,8 @@ class Law(ABC):
         return f"{type(self).__name__}({', '.join(public)})"
 
 
-class Normal(Law):
-    """Normal laws on the real line.
+class Normal(Distribution):
+    """Normal distributions on the real line.
 
     Parameters
     ----------
@@ -67,8 +67,8 @@ class Normal(Law):
         return 0.5 * (z * z + np.expm1(t) - t)
 
 
-class MultivariateNormal(Law):
-    """One normal law of a vector.
+class MultivariateNormal(Distribution):
+    """One normal distribution of a vector.
 
     Parameters
     ----------
@@ -109,8 +109,8 @@ class MultivariateNormal(Law):
         return Normal(shift @ axes, scales**2)
 
 
-class Categorical(Law):
-    """Laws on finitely many outcomes.
+class Categorical(Distribution):
+    """Distributions on finitely many outcomes.
 
     Parameters
     ----------
@@ -141,7 +141,7 @@ class Categorical(Law):
 
 
 class Bernoulli(Categorical):
-    """Laws on 0 and 1.
+    """Distributions on 0 and 1.
 
     Parameters
     ----------
@@ -157,8 +157,8 @@ class Bernoulli(Categorical):
         return f"Bernoulli(probability={self.probabilities[..., 1].tolist()})"
 
 
-class Poisson(Law):
-    """Poisson laws.
+class Poisson(Distribution):
+    """Poisson distributions.
 
     Parameters
     ----------
