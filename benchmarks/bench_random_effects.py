@@ -169,7 +169,7 @@ def binary_problems() -> dict[str, Problem]:
     fixed = nails[["treatment", "month"]].assign(both=nails.treatment * nails.month)
     out = {"toenail": Problem("binomial", fixed, nails[["ID"]], nails["outcome"])}
     rng, n = np.random.default_rng(0), 2800
-    for size, sd in product([2, 4, 7], [1, 3, 5]):
+    for size, sd in product([2, 7], [1, 3, 5]):
         level = np.arange(n) // size
         fixed = pd.DataFrame({"x": rng.normal(size=n), "treated": level % 2})
         y = fixed @ [0.5, 1.0] + rng.normal(0, sd, n)[level] + rng.logistic(size=n) > 0

@@ -14,7 +14,6 @@ from benchmarks.harness import print_table
 from sk_tempered import (
     TemperedVBLinearRegression,
     TemperedVBLogisticRegression,
-    TemperedVBNegativeBinomialRegressor,
     TemperedVBPoissonRegressor,
 )
 
@@ -28,10 +27,6 @@ MODELS = {
         lambda rng, t: rng.binomial(1, expit(t)),
     ),
     "Poisson": (TemperedVBPoissonRegressor, lambda rng, t: rng.poisson(np.exp(t))),
-    "Negative binomial": (
-        TemperedVBNegativeBinomialRegressor,
-        lambda rng, t: rng.poisson(np.exp(t) * rng.gamma(2.0, 0.5, len(t))),
-    ),
 }
 TREATMENT, PER_DOLLAR = 0.5, 3e-5
 
@@ -86,14 +81,10 @@ class Study(NamedTuple):
 
 STUDIES = [
     Study("Linear", 6, 1.0),
-    Study("Linear", 12, 0.3),
-    Study("Linear", 40, 0.5, slope_sd=0.5, treated_sd=3.0),
-    Study("Linear", 20, 0.5, is_sampled=True),
-    Study("Linear", 24, 0.5, slope_sd=0.3, n_items=12),
-    Study("Logistic", 10, 0.7),
-    Study("Logistic", 200, 3.0, rows=(2, 3)),
+    Study("Linear", 40, 0.5, slope_sd=0.5, treated_sd=3.0, is_sampled=True),
     Study("Poisson", 12, 0.5, slope_sd=0.3),
-    Study("Negative binomial", 20, 0.5),
+    Study("Logistic", 120, 3.0, rows=(2, 3)),
+    Study("Linear", 24, 0.5, slope_sd=0.3, n_items=12),
 ]
 
 
