@@ -127,7 +127,7 @@ def _read(code: str, free: Collection[int], header: Header) -> Formula:
             "a grouping's levels always have intercepts, as in (1 + x | g)."
         )
     found = _parser().get_terms(code, context=context).root
-    terms, offsets, bars = [], [], []
+    terms, offsets, bars = [], list[Variable](), []
     for term in sorted(filter(_is_not_one, found), key=lambda each: len(each.factors)):
         if any(factor.metadata for factor in term.factors):
             bars.append(_bar(term, header))
