@@ -44,7 +44,6 @@ from sk_tempered.saem._nonlinear.estimates import (
 from sk_tempered.saem._nonlinear.fit import GAIN, Fit, automatic_chains, check_room, fit
 from sk_tempered.saem._nonlinear.predictive import Predictive, subject_moments
 from sk_tempered.saem._nonlinear.responses import (
-    Mixture,
     Observed,
     Response,
     choose_response,
@@ -93,7 +92,8 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
         The power of each row's likelihood given its subject's parameters. Below 1,
         subjects are drawn more toward the population, and their sds are wider.
     kernel : {"mala", "ula"}, default="mala"
-        MALA is exact. ULA is biased as far as a subject's conditional isn't normal.
+        MALA is exact. ULA is biased as far as a subject's conditional isn't normal, and
+        a large bias is corrected at the end.
     step_size : "auto", float or callable, default="auto"
         The Langevin step, as a fraction of a subject's conditional covariance.
     n_starts : int, default=10
@@ -106,7 +106,8 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
         Most iterations, after the starts have been tried.
     tol : float, default=0.05
         Stop once every estimate is known to be within this many standard errors of the
-        maximum.
+        maximum. A run that ends with a climb on the importance sample, as those of
+        censored, binary and count responses do, also keeps an error of up to about 0.1.
     random_state : int, RandomState, Generator or None, default=None
         Source of all draws. Predictions draw nothing.
     verbose : int, default=0
@@ -283,20 +284,11 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
             From the noise, the subject's parameters and the population's. Only if
             ``return_std``.
         """
-        curve, predictive = self._curve_on(X), self._predictive
-
-        def of_rows(mixture: Mixture, rows: Array) -> Array:
-            trimmed = predictive.trimmed(mixture)
-            return (
-                np.array([trimmed.mean(), trimmed.std()])
-                if return_std
-                else trimmed.mean()
-            )
-
-        with np.errstate(all="ignore"):
-            moments = predictive.apply(curve, of_rows, means_only=not return_std)
-        check_no_overflow(moments)
-        return (moments[0], moments[1]) if return_std else moments
+        curve = self._curve_on(X)
+        if not return_std:
+            return self._predictive.mean(curve)
+        check_no_overflow(moments := self._predictive.moments(curve))
+        return moments[0], moments[1]
 
     def predict_typical(self, X: MatrixLike) -> Array:
         """Return the curve of a subject with these covariates and no random effects.
@@ -333,12 +325,8 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
             Lower and upper ends. They are quantiles, so they follow any skew. Those of
             counts are whole numbers, and hold at least ``level``.
         """
-        curve, tails = self._curve_on(X), tail_levels(level)
-        quantile = curve.structure.response.quantile
-        with np.errstate(all="ignore"):
-            return self._predictive.apply(
-                curve, lambda m, _: np.array([quantile(m, tail) for tail in tails])
-            ).T
+        curve = self._curve_on(X)
+        return self._predictive.quantiles(curve, tail_levels(level)).T
 
     def log_predictive_density(self, X: MatrixLike, y: ArrayLike) -> Array:
         """Return the log-density of each row's response, one row at a time.
@@ -359,8 +347,7 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
         curve = self._curve_on(X)
         rows, observed = _read_responses(curve.structure.response, curve.table, y)
         densities = np.full(curve.n_rows, np.nan)
-        with np.errstate(all="ignore"):
-            densities[rows] = self._predictive.log_density(curve.on(rows), observed)
+        densities[rows] = self._predictive.log_density(curve.on(rows), observed)
         return densities
 
     def score(
@@ -382,13 +369,10 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
         float
             1 for perfect predictions, and 0 for those of the mean of ``y``.
         """
-        curve, predictive = self._curve_on(X), self._predictive
+        curve = self._curve_on(X)
         response = curve.structure.response
         rows, observed = _read_responses(response, curve.table, y)
-        with np.errstate(all="ignore"):
-            means = predictive.apply(
-                curve.on(rows), lambda m, _: predictive.trimmed(m).mean(), True
-            )
+        means = self._predictive.mean(curve.on(rows))
         means = means.clip(*(limit[rows] for limit in response.limits(curve.table)))
         weights = check_sample_weight(sample_weight, curve.n_rows)[rows]
         return float(r2_score(observed.values, means, sample_weight=weights))
@@ -449,7 +433,13 @@ class NonlinearMixedSAEM(RegressorMixin, TemperedEstimator):
         )
         names = [row.name for row in rows]
         unsettled = [] if self.converged_ else ["SAEM has not converged"]
-        return Summary(names, columns, level, (criteria, *self._notes, *unsettled))
+        notes = criteria, *self._notes, *unsettled
+        n_intercepts = len(self._predictive.structure.names)
+        kinds = ["intercept"] * n_intercepts
+        kinds += ["effect"] * (len(self.parameters_) - n_intercepts)
+        for row in rows[len(kinds) :]:
+            kinds.append("correlation" if row.scale == "correlation" else "scale")
+        return Summary(names, columns, level, notes, kinds=kinds)
 
     def _structure(self, table: Table, response: Response) -> Structure:
         if not callable(self.curve):

@@ -15,10 +15,7 @@ from sk_tempered.saem._engine.schedule import PowerDecay
 from sk_tempered.saem._engine.solver import Settings, Solution, solve
 from sk_tempered.saem._nonlinear.curve import Curve
 from sk_tempered.saem._nonlinear.importance import Conditional, sample_conditional
-from sk_tempered.saem._nonlinear.information import (
-    Covariance,
-    Information,
-)
+from sk_tempered.saem._nonlinear.information import Covariance, Information
 from sk_tempered.saem._nonlinear.mixtures import N_STARTS, explore, sample_again
 from sk_tempered.saem._nonlinear.model import MixedModel
 from sk_tempered.saem._nonlinear.pilots import Mirror, Pilots
@@ -38,8 +35,7 @@ GAIN = PowerDecay(start=0.5, hold=30)
 _ROUGH_DRAWS, _BATCH_SIZE, _N_BATCHES = 256, 8, 12
 _MAX_CLIMBS = 3
 _MANY = 0.2  # a share of the subjects
-_SLACK = 4
-
+_SLACK = 4  # times tol
 _NEAR = 0.3  # to the maximum, in standard errors. Monte Carlo error explains as much
 
 
@@ -91,9 +87,8 @@ def fit(
     rng: np.random.Generator,
 ) -> Fit:
     """Choose among the starts, run SAEM to convergence, and integrate."""
-    (model, early), mirror = Pilots(curve, y, alpha, settings, rng).choose(
-        point, n_starts
-    )
+    pilots = Pilots(curve, y, alpha, settings, rng)
+    (model, early), mirror = pilots.choose(point, n_starts)
     problem = model.problem
     # Where a climb will finish the run anyway, SAEM need only come near.
     is_tame = problem.response.is_gaussian and early.is_uneven().mean() < _MANY

@@ -93,7 +93,54 @@ class Predictive:
         """Return the curve on new rows."""
         return Curve(function, self.structure, table, self.rowwise)
 
-    def apply(
+    def mean(self, curve: Curve) -> Array:
+        """Return each scored row's mean."""
+        return self._apply(curve, lambda m, _: self._trimmed(m).mean(), means_only=True)
+
+    def moments(self, curve: Curve) -> Array:
+        """Return their means, and under those their sds."""
+
+        def of_rows(mixture: Mixture, rows: Array) -> Array:
+            trimmed = self._trimmed(mixture)
+            return np.array([trimmed.mean(), trimmed.std()])
+
+        return self._apply(curve, of_rows)
+
+    def quantiles(self, curve: Curve, levels: Array) -> Array:
+        """Return their quantiles, as (n_levels, n_rows)."""
+        quantile = self.structure.response.quantile
+        return self._apply(
+            curve, lambda m, _: np.array([quantile(m, p) for p in levels])
+        )
+
+    def log_density(self, curve: Curve, y: Observed) -> Array:
+        """Return the log-likelihood of each scored row's response."""
+
+        def of_rows(mixture: Mixture, rows: Array) -> Array:
+            own = y.take(rows)
+            terms = self.structure.response.component_log_density(own, mixture)
+            values = logsumexp(terms + np.log(mixture.weights), axis=0)
+            is_zero = (abs(mixture.means) <= 1e-14 * np.ptp(self.seen)).all(axis=0)
+            is_zero &= (own.values == 0) | (own.sides > 0)
+            return np.where(is_zero & self.skips_zeros, 0.0, values)
+
+        return self._apply(curve, of_rows)
+
+    def simulate(self, curve: Curve, n_samples: int, rng: np.random.Generator) -> Array:
+        """Draw responses of shape (n_samples, n_rows), with every subject a new one."""
+        (coefficients, factor, noise), response = (
+            self.population,
+            self.structure.response,
+        )
+        samples = np.empty((n_samples, curve.n_rows))
+        for batch in spans(n_samples, _NUMBERS_AT_ONCE // curve.n_rows):
+            shape = len(samples[batch]), len(curve.subjects), len(factor)
+            phi = curve.phi(coefficients, rng.standard_normal(shape) @ factor.T)
+            curve.require_finite(phi, curves := curve(phi))
+            samples[batch] = response.sample(curves, noise, rng)
+        return samples.clip(*response.limits(curve.table), out=samples)
+
+    def _apply(
         self,
         curve: Curve,
         statistic: Callable[[Mixture, Array], Array],
@@ -110,12 +157,13 @@ class Predictive:
             most = _NUMBERS_AT_ONCE // n_nodes if self.rowwise else len(rows)
             for batch in (rows[span] for span in spans(len(rows), most)):
                 owners = positions[batch].clip(min=0)
-                mixture = self._mixture(curve.on(batch), nodes, owners, means_only)
-                parts.append(statistic(mixture, batch))
+                with np.errstate(all="ignore"):
+                    mixture = self._mixture(curve.on(batch), nodes, owners, means_only)
+                    parts.append(statistic(mixture, batch))
                 order.append(batch)
         return np.concatenate(parts, axis=-1)[..., np.argsort(np.concatenate(order))]
 
-    def trimmed(self, mixture: Mixture) -> Mixture:
+    def _trimmed(self, mixture: Mixture) -> Mixture:
         """Drop the nodes far beyond both their row's other nodes and all fitted y.
 
         A curve that grows at a log-normal rate has no mean over the population, and its
@@ -133,33 +181,6 @@ class Predictive:
         own *= means <= np.maximum(upper + reach, high)
         weights[:, rows] = own / own.sum(axis=0)
         return mixture._replace(weights=weights)
-
-    def log_density(self, curve: Curve, y: Observed) -> Array:
-        """Return the log-likelihood of each scored row's response."""
-
-        def of_rows(mixture: Mixture, rows: Array) -> Array:
-            own = y.take(rows)
-            terms = self.structure.response.component_log_density(own, mixture)
-            values = logsumexp(terms + np.log(mixture.weights), axis=0)
-            is_zero = (abs(mixture.means) <= 1e-14 * np.ptp(self.seen)).all(axis=0)
-            is_zero &= (own.values == 0) | (own.sides > 0)
-            return np.where(is_zero & self.skips_zeros, 0.0, values)
-
-        return self.apply(curve, of_rows)
-
-    def simulate(self, curve: Curve, n_samples: int, rng: np.random.Generator) -> Array:
-        """Draw responses of shape (n_samples, n_rows), with every subject a new one."""
-        (coefficients, factor, noise), response = (
-            self.population,
-            self.structure.response,
-        )
-        samples = np.empty((n_samples, curve.n_rows))
-        for batch in spans(n_samples, _NUMBERS_AT_ONCE // curve.n_rows):
-            shape = len(samples[batch]), len(curve.subjects), len(factor)
-            phi = curve.phi(coefficients, rng.standard_normal(shape) @ factor.T)
-            curve.require_finite(phi, curves := curve(phi))
-            samples[batch] = response.sample(curves, noise, rng)
-        return samples.clip(*response.limits(curve.table), out=samples)
 
     def _mixture(
         self, curve: Curve, nodes: Nodes, owners: Array, means_only: bool

@@ -61,6 +61,8 @@ class Surface:
 
         The sample is less precise far from the tops origin, so the move counts in part.
         """
+        if not len(self.directions):
+            return self.population, 0.0
         best = minimize(
             lambda z: -self(z).sum(),
             np.zeros(len(self.directions)),
@@ -82,6 +84,8 @@ class Surface:
 
         Outside the directions, the information stays the linearised one.
         """
+        if not len(self.directions):
+            return self.linearised, np.zeros((len(self.draws), len(self.linearised)))
         steps = _STEP * np.eye(len(self.directions))
         ups, downs = (np.array([self(sign * s) for s in steps]) for sign in (1, -1))
         bends = np.diag((ups + downs).sum(axis=1))

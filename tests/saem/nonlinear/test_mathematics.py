@@ -223,6 +223,7 @@ def test_a_correlation_near_one_keeps_its_sign():
     least = np.tanh(student.ppf(0.05, 39, np.arctanh(seen), 39**-0.5))
     assert 0.5 < least < summary["lower"][-1] < summary["upper"][-1] == 1
     assert summary["sign_probability"][-1] > 0.999
+    assert summary.kinds[-2:] == ["scale", "correlation"]
 
 
 def test_alpha_two_counts_each_row_twice():

@@ -58,6 +58,7 @@ def test_a_covariate_of_labels_has_an_effect_for_each_later_level(convert):
     model = make(covariates={"top": "site"}).fit(convert(table), values)
     by_hand = make(covariates={"top": ["site_b", "site_c"]}).fit(coded, values)
     assert list(model.parameters_) == ["top", "rate", "top:site[b]", "top:site[c]"]
+    assert model.summary().kinds == ["intercept"] * 2 + ["effect"] * 2 + ["scale"] * 2
     assert_allclose(model.summary()["mean"], by_hand.summary()["mean"], rtol=1e-6)
     only_c = table["site"] == "c"
     assert_allclose(
