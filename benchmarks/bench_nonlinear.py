@@ -17,7 +17,7 @@ from benchmarks import mixed_studies
 from benchmarks.harness import print_table, race
 from benchmarks.mixed_designs import DESIGNS, SUBJECT
 from sk_tempered import NonlinearMixedSAEM
-from sk_tempered.saem._nonlinear import fit as run_fit
+from sk_tempered.saem._nonlinear import fit as solver
 
 # Each peer gets the same model and start. It prints its name, seconds and deviance.
 R_PEERS = """
@@ -102,26 +102,34 @@ def agreement() -> None:
             print(f"\n### {study.__name__.title()}\n\n{fit().summary()}")
 
 
-def six_effects(seeds: range = range(10)) -> None:
-    """Print the deviance of each seed's fit, and the last one's at fixed estimates."""
-    rows = []
-    for seed in seeds:
-        with patch.object(run_fit, "explore", wraps=run_fit.explore) as explore:
-            model, warned = with_warned(mixed_studies.remifentanil(seed))
-        deviance, error = -2 * model.log_likelihood_, 2 * model.log_likelihood_std_
-        rows.append([seed, f"{deviance:.1f}", f"{error:.2f}", warned])
-    print_table("Remifentanil", ["Seed", "-2 log L", "Stated error", "Warns"], rows)
+def six_effects() -> None:
+    """Print each seed's deviance, and how it scatters at that seed's estimates."""
+    rows = [_remifentanil(seed) for seed in range(10)]
+    header = ["Seed", "-2 log L", "Stated error", "Warns", "Second less first"]
+    print_table("Remifentanil", header, [[s, f"{d:.1f}", *r] for s, d, *r in rows])
+    errors, gaps = np.transpose([[row[2], row[4]] for row in rows])
+    stated, spread = np.mean(errors**2) ** 0.5, np.mean(gaps**2 / 2) ** 0.5
+    print(f"At fixed estimates: sd {spread:.2f}, stated error {stated:.2f}")
 
-    problem, population, first, rng = explore.call_args.args
-    moments, samples = (first.mean(), first.covariance()), []
+
+def _remifentanil(seed: int) -> list:
+    """Fit, and then integrate afresh at the estimates, from the search for modes on."""
+    with patch.object(solver, "sample_again", wraps=solver.sample_again) as last:
+        model, warned = with_warned(mixed_studies.remifentanil(seed))
+    problem, population, old, n_draws, rng = last.call_args.args
+    moments = old.mean(), old.covariance()
     with np.errstate(all="ignore"):
-        for _ in range(10):
-            rough = run_fit.sample_conditional(problem, population, *moments, 256, rng)
-            rough = run_fit.explore(problem, population, rough, rng)
-            samples.append(run_fit.sample_again(problem, population, rough, 2048, rng))
-    spread = np.std([sample.log_likelihood for sample in samples], ddof=1)
-    stated = np.mean([sample.log_likelihood_std**2 for sample in samples]) ** 0.5
-    print(f"At fixed estimates: sd {2 * spread:.2f}, stated error {2 * stated:.2f}")
+        rough = solver.sample_conditional(problem, population, *moments, 256, rng)
+        rough = solver.explore(problem, population, rough, rng)
+        second = solver.sample_again(problem, population, rough, n_draws, rng)
+    gap = -2 * (second.log_likelihood - model.log_likelihood_)
+    return [
+        seed,
+        -2 * model.log_likelihood_,
+        2 * model.log_likelihood_std_,
+        warned,
+        gap,
+    ]
 
 
 def speed() -> None:
