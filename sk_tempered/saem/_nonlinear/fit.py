@@ -68,7 +68,7 @@ def check_room(
     p, m, q = len(structure.names), len(structure.owners), len(structure.random)
     n_copies = max(n_chains, n_starts, _BATCH_SIZE, N_STARTS)
     by_row = n_copies * (p + 4) * (m + 1) + 6 * m * m + 2 * width
-    by_subject = _n_draws(n_subjects) * (6 * q + 6) + 12 * m * m + 4 * n_variances**2
+    by_subject = _n_draws(n_subjects, q) * (6 * q + 6) + 12 * m * m + 4 * n_variances**2
     check_memory(
         f"{n_rows:,} rows of {n_subjects:,} subjects with {m} coefficients",
         8.0 * (by_row * n_rows + by_subject * n_subjects),
@@ -96,7 +96,8 @@ def fit(
     solution = solve(model, replace(settings, tol=tol), rng)
     averaged, rough, failure = _finish(model, solution, settings, rng)
 
-    population, n_draws = averaged.population, _n_draws(len(problem.subjects))
+    population = averaged.population
+    n_draws = _n_draws(len(problem.subjects), len(population.factor))
     untempered = conditional = sample_again(problem, population, rough, n_draws, rng)
     if alpha != 1:
         plain, moments = replace(problem, alpha=1.0), (rough.mean(), rough.covariance())
@@ -188,5 +189,6 @@ def _distance(
     return float(np.max(abs(move) / errors))
 
 
-def _n_draws(n_subjects: int) -> int:
-    return 2 ** int(np.clip(18 - math.log2(n_subjects), 8, 11) + 0.5)
+def _n_draws(n_subjects: int, n_effects: int) -> int:
+    most = 10 if n_effects <= 3 else 11
+    return 2 ** int(np.clip(18 - math.log2(n_subjects), 8, most) + 0.5)

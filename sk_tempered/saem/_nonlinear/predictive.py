@@ -26,7 +26,7 @@ from sk_tempered.saem._nonlinear.information import transposed
 from sk_tempered.saem._nonlinear.responses import Mixture, Observed
 from sk_tempered.saem._nonlinear.structure import Population, Structure, bounded_exp
 
-_N_NEW_NODES = 512
+_MAX_NODES = 512
 _NUMBERS_AT_ONCE = 2**17
 
 # The curve may be NaN at nodes of this much weight, which are then left out.
@@ -70,7 +70,7 @@ class Predictive:
         problem, carried = fit.problem, fit.information.carried
         m, y = len(population.coefficients), problem.y.values
         covariance = fit.covariance.matrix[:m, :m]
-        kept = fit.conditional.weights.shape[1] // 4
+        kept = min(fit.conditional.weights.shape[1] // 2, _MAX_NODES)
         weights = fit.conditional.weights[:, :kept] + np.finfo(np.float64).tiny
         known = Nodes(
             fit.conditional.draws[:, :kept] @ population.factor.T,
@@ -263,7 +263,7 @@ def _new_subject(
     rng: np.random.Generator,
 ) -> Nodes:
     """Lay nodes over the population, with more in its tails than chance would put."""
-    half = qmc.Sobol(len(population.factor), seed=rng).random(_N_NEW_NODES // 2)
+    half = qmc.Sobol(len(population.factor), seed=rng).random(_MAX_NODES // 2)
     u, log_proposal = heavy_tailed(np.vstack([half, 1 - half]))
     weights = np.exp(-np.sum(u**2, axis=1) / 2 - log_proposal)
     # Estimated variances give heavier tails: Student's has this much more variance.

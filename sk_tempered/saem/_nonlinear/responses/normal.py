@@ -103,11 +103,10 @@ class Normal(Response):
         return noise[-1] ** 2 * curves**2 + (constant + (noise[-1] * self.least) ** 2)
 
     def shares(self, curves: Array, noise: Array) -> Array:
-        basis = {
-            "constant": np.ones_like(curves),
-            "proportional": self._squares(curves),
-        }
-        return np.array([basis[t] for t in self.terms]) / self.variance(curves, noise)
+        basis = np.ones((len(self.terms), *curves.shape))
+        if "proportional" in self.terms:
+            basis[-1] = self._squares(curves)
+        return basis / self.variance(curves, noise)
 
     def log_density(self, y: Observed, curves: Array, noise: Array) -> Array:
         return _log_density(y, curves, self.variance(curves, noise))
@@ -253,7 +252,7 @@ class PowerNormal(Normal):
 def _log_density(y: Observed, means: Array, variances: Array) -> Array:
     terms = (y.values - means) ** 2 / (-2 * variances)
     terms -= np.log(2 * np.pi * variances) / 2
-    if (at := np.flatnonzero(y.sides)).size:
+    if (at := y.sides.nonzero()[0]).size:
         z = (y.values - means) / np.sqrt(variances)
         terms[..., at] = log_ndtr(y.sides[at] * z[..., at])
     return terms
@@ -262,7 +261,7 @@ def _log_density(y: Observed, means: Array, variances: Array) -> Array:
 def _residuals(y: Observed, curves: Array, stds: Array) -> tuple[Array, Array]:
     """Return the standardised residuals, and their means given what is censored."""
     z = (y.values - curves) / stds
-    if not (at := np.flatnonzero(y.sides)).size:
+    if not (at := y.sides.nonzero()[0]).size:
         return z, z
     expected, sides = z.copy(), y.sides[at]
     expected[..., at] = (
