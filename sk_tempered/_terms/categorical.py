@@ -48,12 +48,12 @@ class Category(Term):
         holes, *_ = totals = np.bincount(codes + 1, weights, len(levels) + 1)
         is_kept = totals[1:] > 0
         rows = np.bincount(codes + 1, np.ceil(weights), len(levels) + 1)[1:]
-        has_rare = np.count_nonzero(rows == 1) > _MAX_SINGLE_LEVELS
+        has_rare = int(np.count_nonzero(rows == 1)) > _MAX_SINGLE_LEVELS
         if keeps_declared and column.declared_levels is not None:
             levels, has_rare = column.declared_levels, False
         else:
             levels = levels[rows > 1 if has_rare else is_kept]
-        return cls(position, levels, bool(has_rare), bool(holes), drops_first)
+        return cls(position, levels, has_rare, bool(holes), drops_first)
 
     @property
     def n_levels(self) -> int:

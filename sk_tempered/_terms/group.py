@@ -140,7 +140,7 @@ class Grouping:
             ":".join(column.name for column in columns),
             request.columns,
             levels,
-            ["intercept", *(names[slope] for slope in slopes)],
+            ["intercept", *(names[slope] for slope in slopes.tolist())],
             slopes,
             centre,
             np.where(unit > 0, unit, np.maximum(np.abs(centre), 1.0)),

@@ -112,7 +112,7 @@ def plan_numbers(
 ) -> tuple[Numbers, list[Term]]:
     """Fill missing cells with their column's centre, and drop empty columns."""
     count = partial(_count_holes, columns)
-    holes = count(table) if isinstance(table, Table) else sum(table.each(count))
+    holes: Any = count(table) if isinstance(table, Table) else sum(table.each(count))
     if not holes.any():
         return Numbers(columns), []
     fill = np.full(len(columns), np.nan)

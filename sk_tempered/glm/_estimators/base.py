@@ -78,7 +78,7 @@ class GaussianVB(GaussianModel):
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store the ``locals()`` of a constructor, as scikit-learn wants them."""
-        vars(self).update({k: v for k, v in arguments.items() if k != "self"})
+        self.__dict__.update({k: v for k, v in arguments.items() if k != "self"})
 
     def _fit(
         self,
@@ -256,7 +256,7 @@ class GaussianVB(GaussianModel):
             "random_effects_": fit.mixed and fit.mixed.random_effects(),
         }
         for name, value in optional.items():
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
             if value is not None:
                 setattr(self, name, value)
         if outcome.dominated:

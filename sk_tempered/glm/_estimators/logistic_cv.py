@@ -181,9 +181,9 @@ class TemperedVBLogisticRegressionCV(ClassProbabilities):
         best = float(alphas[curve.argmax()])
         model.set_params(alpha=best).fit(X, labels, weights, clusters=clusters)
         for name in "loo_lpd_", "random_effects_":
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         fitted = vars(model).keys() - model.get_params().keys()
-        vars(self).update({name: vars(model)[name] for name in fitted})
+        self.__dict__.update({name: vars(model)[name] for name in fitted})
         self.alpha_, self.alphas_, self.lpd_path_ = best, alphas, curve
         return self
 

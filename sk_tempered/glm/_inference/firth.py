@@ -95,7 +95,7 @@ class Firth:
                 else bread,
                 slope,
             )
-            last, length = length, abs(step @ slope / dispersion) ** 0.5
+            last, length = length, abs(float(step @ slope) / dispersion) ** 0.5
             variance, leverage = np.max(sums.extremes, axis=0)
             # With many rows the equations are all but linear, and one step is the last.
             is_linear = max(length * (dispersion * variance) ** 0.5, leverage) < _LINEAR
@@ -188,7 +188,7 @@ class Firth:
 def _value(model: Parametrisation, x: Array, block: Block, targets: Targets) -> float:
     with np.errstate(all="ignore"):
         rows = model.scores(x, block, targets)
-        return rows.weight @ rows.value
+        return float(rows.weight @ rows.value)
 
 
 def _information(
@@ -227,7 +227,8 @@ def _sums(
     loadings = jacobian.loadings(bread)
     covariance = np.array([jacobian.times(each) for each in loadings])
     leverage = model.leverage(rows, covariance)
-    information, stiffness = weight * rows.information, 0.0
+    information = weight * rows.information
+    stiffness: Any = 0.0
     if rows.likelihood.saturates and leverage.max(initial=0.0) > _LINEAR:
         # Firth's term is like more rows, without whose curvature steps can cycle.
         stiffness = jacobian.gram(information * leverage)
@@ -235,7 +236,7 @@ def _sums(
         0.0 if rows.likelihood.is_quadratic else covariance.trace().max(initial=0.0)
     )
     return _Sums(
-        weight @ rows.value,
+        float(weight @ rows.value),
         jacobian.pull(weight * rows.score),
         jacobian.pull(weight * model.adjustment(rows, covariance)),
         jacobian.gram(information),

@@ -34,8 +34,8 @@ def solve_sgd(
     rows, family = objective.rows, objective.family
     assert isinstance(rows, LocalRows)
     assert settings.sgd is not None
-    *of_rule, batch_size, random_state = settings.sgd
-    rule, n_steps = StepRule(*of_rule), settings.max_iter or DEFAULT_STEPS
+    batch_size, random_state = settings.sgd[3:]
+    rule, n_steps = StepRule(*settings.sgd[:3]), settings.max_iter or DEFAULT_STEPS
     rng, factor = make_generator(random_state), family.root(pilot.covariance)
     mean = origin if rule.preconditioner is None else pilot.point.mean
 
