@@ -10,6 +10,7 @@ from scipy.stats import norm
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.utils import column_or_1d
 from sklearn.utils.metadata_routing import MetadataRequest
+from sklearn.utils.validation import check_is_fitted
 
 from sk_tempered._table import read_features, read_table
 from sk_tempered._table.inputs import (
@@ -39,8 +40,9 @@ class LPDScorer:
     2. ``predict_proba``, with probabilities floored at ``2**-52``;
     3. ``predict(X, return_std=True)``, read as a normal distribution.
 
-    A label that the classifier was never trained on scores ``log(2**-52)``, about
-    -36.04, with a warning.
+    A ``TransformedTargetRegressor`` is scored on y itself, through the slope of its
+    monotone transform. A label that the classifier was never trained on scores
+    ``log(2**-52)``, about -36.04, with a warning.
 
     Parameters
     ----------
@@ -219,12 +221,10 @@ def _log_densities(
     if hasattr(model, "log_predictive_density"):
         return model.log_predictive_density(X, y, **extra)
     if isinstance(model, TransformedTargetRegressor):
-        raise TypeError(
-            "lpd_scorer can't score a TransformedTargetRegressor: a density of y needs "
-            "the transform's slope, which scikit-learn doesn't give. Fit and score on "
-            "the transformed y. To compare with a model of y itself, add the mean log "
-            "slope, which is -log(y).mean() for the logarithm."
-        )
+        refuse_dask(model, X, y)
+        target, log_slope = _transformed(model, read_numbers(y))
+        inner = final_model(model.regressor_, X)
+        return _log_densities(*inner, target, extra) + log_slope
     refuse_dask(model, X, y)
     if extra:
         raise TypeError(f"lpd_scorer was given an exposure, which {name} can't use.")
@@ -241,6 +241,32 @@ def _log_densities(
     if not (std > 0).all():
         raise ValueError(f"{name} predicted a standard deviation that is not positive.")
     return norm.logpdf(read_numbers(target), mean, std)
+
+
+def _transformed(model: TransformedTargetRegressor, y: Array) -> tuple[Array, Array]:
+    """Return the transformed targets, and the logarithm of the transform's slope."""
+    check_is_fitted(model)
+
+    def transform(values: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.ravel(model.transformer_.transform(values[:, None]))
+
+    target = transform(y)
+    if not (is_finite := np.isfinite(target)).all():
+        raise ValueError(f"y's transform isn't finite at {y[~is_finite][0]:g}.")
+    # A step is small beside the value, for a logarithm, and beside y's spread.
+    size = np.where(y == 0, np.median(abs(y)) or abs(y).max() or 1.0, abs(y))
+    step = np.maximum(1e-6 * np.minimum(size, np.ptp(y) or np.inf), 1e-12 * size)
+    slopes = [(transform(y + h) - target) / ((y + h) - y) for h in (step, -step)]
+    # At the edge of the transform's range, only one side has a slope.
+    sides = np.ma.masked_equal(np.ma.masked_invalid(slopes), 0.0)
+    slope = sides.mean(axis=0).filled(0.0)
+    if not (is_monotone := slope * np.sign(np.sign(slope).sum()) > 0).all():
+        raise ValueError(
+            f"y's transform is flat, or turns back, at {y[~is_monotone][0]:g}, "
+            "so y has no density there."
+        )
+    return target, np.log(abs(slope))
 
 
 def _takes_return_std(model: Any) -> bool:

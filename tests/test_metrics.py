@@ -4,7 +4,7 @@ import warnings
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.stats import norm
+from scipy.stats import lognorm, norm
 from sklearn import config_context
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.feature_selection import RFE, RFECV
@@ -23,6 +23,7 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from sk_tempered import (
+    TemperedVBLinearRegression,
     TemperedVBLogisticRegression,
     TemperedVBLogisticRegressionCV,
     TemperedVBPoissonRegressor,
@@ -144,13 +145,38 @@ def test_selectors_are_unwrapped(selector):
     assert lpd_scorer(fitted, X, y) == pytest.approx(lpd_scorer(bare, kept, y))
 
 
-def test_a_transformed_target_is_refused():
+@pytest.mark.parametrize(("sign", "unit"), [(1, 1.0), (-1, 1e-9), (1, 1e12)])
+def test_a_logged_target_is_scored_as_a_lognormal(sign, unit):
+    X, y = simulate("poisson")
+    y = unit * (y + 0.5)
+    model = TransformedTargetRegressor(
+        make_pipeline(StandardScaler(), BayesianRidge()),
+        func=lambda y: sign * np.log(y),
+        inverse_func=lambda t: np.exp(sign * t),
+    ).fit(X, y)
+    mean, std = model.regressor_.predict(X, return_std=True)
+    expected = lognorm(std, scale=np.exp(sign * mean)).logpdf(y).mean()
+    assert_allclose(lpd_scorer(make_pipeline(model), X, y), expected, atol=1e-6)
+    with pytest.raises(ValueError, match="isn't finite at 0"):
+        lpd_scorer(model, X, 0 * y)
+
+
+def test_scaling_a_target_with_zeros_leaves_its_score():
+    X, y = simulate("poisson")
+    plain = TemperedVBLinearRegression(noise_variance=y.var()).fit(X, y)
+    inner = TemperedVBLinearRegression(noise_variance=1.0)
+    model = TransformedTargetRegressor(inner, transformer=StandardScaler()).fit(X, y)
+    assert_allclose(lpd_scorer(model, X, y), lpd_scorer(plain, X, y), atol=1e-3)
+
+
+@pytest.mark.parametrize("func", [np.cos, lambda y: np.minimum(y, 1.5)])
+def test_a_transform_that_is_not_monotone_is_refused(func):
     X, y = simulate("poisson")
     model = TransformedTargetRegressor(
-        BayesianRidge(), func=np.log1p, inverse_func=np.expm1
+        BayesianRidge(), func=func, inverse_func=func, check_inverse=False
     )
-    with pytest.raises(TypeError, match="Fit and score on the transformed y"):
-        lpd_scorer(make_pipeline(StandardScaler(), model).fit(X, y), X, y)
+    with pytest.raises(ValueError, match="flat, or turns back"):
+        lpd_scorer(model.fit(X, y), X, y)
 
 
 def test_groups_are_routed_as_by_logistic_regression_cv():

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sk_tempered._storage import Deferred
 from sk_tempered._terms.model import Terms
 from sk_tempered._typing import Array
 from sk_tempered._utils.threads import Workers
@@ -17,6 +18,7 @@ from sk_tempered.glm._engines.sparse.estimate import MixedEstimator
 from sk_tempered.glm._inference.estimate import Estimator
 from sk_tempered.glm._inference.leverage import dominated_columns
 from sk_tempered.glm._inference.loo import dispersion, leave_one_out
+from sk_tempered.glm._inference.noise import with_noise_curves
 from sk_tempered.glm._inference.tempering import AlphaSearch
 from sk_tempered.glm._inference.weak import unshrunk
 from sk_tempered.glm._likelihoods.base import Likelihood
@@ -36,7 +38,7 @@ class Outcome(NamedTuple):
     fit: Fit
     result: Result
     alpha: float
-    loo_lpd: Array | None
+    loo_lpd: Array | Deferred[Array] | None
     dominated: list[int]  # coefficients that a few outliers determine, against the rest
 
 
@@ -80,7 +82,7 @@ def fit_model(
         result = engine.result()
         if likelihood.has_density:
             result = _with_estimates(result, terms, settings, alpha, earlier is None)
-    loo_lpd = None
+    loo_lpd: Array | Deferred[Array] | None = None
     fit = replace(
         result.fit,
         n_clusters=targets.n_clusters or None,
@@ -88,8 +90,11 @@ def fit_model(
     )
     if result.row_sites is not None:
         assert isinstance(fit.likelihood, ScalarLikelihood)
-        loo_lpd = leave_one_out(fit.likelihood, targets.y, result.row_sites)
-        loo_lpd += result.loo_correction
+        if likelihood.is_quadratic and not likelihood.has_known_noise:
+            fit, loo_lpd = with_noise_curves(fit, result.row_sites, targets, earlier)
+        else:
+            loo_lpd = leave_one_out(fit.likelihood, targets.y, result.row_sites)
+            loo_lpd += result.loo_correction
         fit = replace(fit, dispersion=dispersion(result.row_sites, targets, alpha))
         if likelihood.has_log_link and earlier is None:
             fit = replace(fit, ceiling=_ceiling(result.row_sites, rows.targets))

@@ -15,6 +15,7 @@ from sk_tempered.glm._estimates import Error, Estimates
 from sk_tempered.glm._gaussian.posterior import GaussianPosterior
 from sk_tempered.glm._gaussian.subspace import Subspace
 from sk_tempered.glm._likelihoods.base import Likelihood
+from sk_tempered.glm._likelihoods.noise import NoiseCurves, Residuals
 from sk_tempered.glm._priors.base import Prior
 
 
@@ -38,6 +39,15 @@ class Fit:
     #: Beyond this variance of a predictor, the tail that q gives a mean is an artefact.
     max_variance: float = np.inf
     ceiling: float = np.inf  # at which the predictor, less any offset, levels off
+    residuals: Residuals | None = None  # a sample, which the next batch's will join
+    noise_curves: NoiseCurves | Deferred[NoiseCurves | None] | None = None
+
+    @property
+    def predictive(self) -> Likelihood | NoiseCurves:
+        """What gives the distribution of new targets."""
+        curves = self.noise_curves
+        curves = curves.value if isinstance(curves, Deferred) else curves
+        return curves or self.likelihood
 
     def table(self, shrunk: bool = False) -> Estimates:
         """Return the estimates or, if there are none, the posterior in their form."""

@@ -37,11 +37,20 @@ def read_measurements(
                 _numbers(table, limit, "A limit") if isinstance(limit, str) else limit
             )
             values = np.where(np.isnan(values), np.nan, cut(values, limits))
+    points, xlabel = read_axis(table, x)
+    return Measurements(model, table, points, values, xlabel, name_of(y))
+
+
+def read_axis(table: Table, x: str | int) -> tuple[Array, str]:
+    """Return the column for the horizontal axis, and its name."""
     if not np.isfinite(points := _numbers(table, x, "x")).all():
         raise ValueError(f"x, the column {x!r}, contains NaN or infinity.")
-    xlabel = x if isinstance(x, str) else f"column {x}"
-    ylabel = str(getattr(y, "name", None) or "y")
-    return Measurements(model, table, points, values, xlabel, ylabel)
+    return points, x if isinstance(x, str) else f"column {x}"
+
+
+def name_of(y: ArrayLike) -> str:
+    """Return the target's name."""
+    return str(getattr(y, "name", None) or "y")
 
 
 def _numbers(table: Table, key: str | int, role: str) -> Array:

@@ -4,9 +4,10 @@ from typing import cast
 
 from sklearn.utils.validation import check_is_fitted
 
+from sk_tempered._storage import Deferred
 from sk_tempered._terms.flexible import InteractionsLike, SmoothLike
 from sk_tempered._terms.group import GroupingsLike
-from sk_tempered._typing import RandomStateLike
+from sk_tempered._typing import Array, RandomStateLike
 from sk_tempered._utils.validation import check_positive
 from sk_tempered.glm._estimators.documentation import documented
 from sk_tempered.glm._estimators.regressor import VBRegressor
@@ -20,6 +21,8 @@ class TemperedVBLinearRegression(VBRegressor):
 
     With the full family the posterior is exact, given the prior scale and the noise.
     The priors ``"auto"`` and ``"weak"`` are in proportion to y's sd.
+    Unless ``noise_variance`` is given, predictive intervals and densities follow the
+    size and skew of the noise, as they change with the prediction.
 
     Examples
     --------
@@ -66,6 +69,17 @@ class TemperedVBLinearRegression(VBRegressor):
         """The noise variance in use."""
         check_is_fitted(self)
         return cast(Normal, self._state.likelihood).noise_variance
+
+    @property
+    def loo_lpd_(self) -> Array:
+        """Each training row's leave-one-out log-predictive density."""
+        check_is_fitted(self)
+        found = vars(self)["loo_lpd_"]
+        return found.value if isinstance(found, Deferred) else found
+
+    @loo_lpd_.setter
+    def loo_lpd_(self, value: Array | Deferred[Array]) -> None:
+        vars(self)["loo_lpd_"] = value
 
     def _likelihood(self) -> Normal:
         check_positive("noise_variance", self.noise_variance, also=["auto"])

@@ -280,12 +280,13 @@ class GaussianModel(LinearModel):
         exposure: ArrayLike | None = None,
         per_row: int = 1,
         for_means: bool = False,
+        with_noise: bool = True,
     ) -> Array:
         """Apply ``function(likelihood, mean, covariance, *columns)`` to X's rows."""
         check_is_fitted(self)
         table, fit = read_rows(self, X, reset=False), self._state
         offset = self._log_exposure(exposure, lambda: table.n_rows)
-        of_rows = partial(function, fit.likelihood)
+        of_rows = partial(function, fit.predictive if with_noise else fit.likelihood)
         parts = self._terms, self._fitted(), fit.posterior, fit.mixed, fit.ceiling
         most = fit.max_variance if for_means else np.inf
         return RowMap(of_rows, *parts, per_row, most).of(table, offset, *columns)

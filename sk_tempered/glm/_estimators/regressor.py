@@ -151,7 +151,9 @@ class VBRegressor(RegressorMixin, GaussianVB):
         std : ndarray of shape (n_samples,)
             Only with ``return_std``.
         """
-        moments = self._map(_mean_and_std, X, exposure=exposure, for_means=True)
+        moments = self._map(
+            _mean_and_std, X, exposure=exposure, for_means=True, with_noise=return_std
+        )
         return (moments[:, 0], moments[:, 1]) if return_std else moments[:, 0]
 
     @paired
