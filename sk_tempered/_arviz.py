@@ -1,6 +1,8 @@
 """A fitted linear model as draws and log-likelihoods, in ArviZ's layout."""
 
+import math
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,13 +19,14 @@ from sk_tempered._table.inputs import (
     check_sample_weight,
     read_numbers,
 )
-from sk_tempered._table.labels import encode_classes, read_labels
+from sk_tempered._table.labels import known_indices, read_labels, weigh_classes
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
 from sk_tempered._utils.lazy import refuse_dask
 from sk_tempered._utils.threads import spans
-from sk_tempered._utils.validation import check_count, check_memory
+from sk_tempered._utils.validation import check_count, check_memory, make_generator
 from sk_tempered._utils.warnings import warn
 from sk_tempered._utils.wrappers import feature_names, final_model, unwrap
+from sk_tempered.glm import HurdleRegressor
 from sk_tempered.saem import SampledPosterior
 
 _N_CHAINS = 4  # of independent draws: with fewer than two, ArviZ has no R-hat
@@ -63,8 +66,9 @@ def to_arviz(
     -------
     xarray.DataTree, or arviz.InferenceData before ArviZ 1
         ``posterior`` holds ``intercept``, ``coef`` and any random effects. Those of a
-        softmax model are departures from the mean over the classes. With X and y there
-        are also ``log_likelihood``, ``observed_data`` and ``constant_data``.
+        softmax model are departures from the mean over the classes. Ordered classes
+        have ``cutpoints``, and a hurdle's names begin with its parts'. Given X and y,
+        there are also ``log_likelihood``, ``observed_data`` and ``constant_data``.
 
     Examples
     --------
@@ -84,25 +88,22 @@ def to_arviz(
 
     check_count("n_draws", n_draws)
     refuse_dask("to_arviz", X, y, sample_weight, exposure)
-    model, observations = _linear_model(estimator), None
+    model, columns = _linear_model(estimator), feature_names(estimator)
     if any(given is not None for given in (X, y, sample_weight, exposure)):
         if X is None or y is None:
             raise ValueError("to_arviz needs both X and y for the log-likelihood.")
         X = final_model(estimator, X)[1]
-        observations = _observe(model, X, y, sample_weight)
 
     shape = _N_CHAINS, n_draws
-    if isinstance(model.posterior_, SampledPosterior):
+    if isinstance(getattr(model, "posterior_", None), SampledPosterior):
         shape = model.posterior_.draws.shape[:2]
-    n = shape[0] * shape[1]
-    width = model.posterior_.mean.size + (len(observations.rows) if observations else 0)
-    check_memory(f"{n} draws of {width} values", 16.0 * n * width, "Lower n_draws.")
-
-    joint = joint_draws(model, n, X, y, exposure, random_state)
-    draws = _Variables.of(model, feature_names(estimator), joint)
+    export = _of_hurdle if isinstance(model, HurdleRegressor) else _of_model
+    draws, observations, factors = export(
+        model, columns, X, y, sample_weight, exposure, math.prod(shape), random_state
+    )
     groups = {"posterior": draws.variables}
     if observations:
-        groups["log_likelihood"] = {"y": _log_factors(joint, observations)}
+        groups["log_likelihood"] = {"y": factors}
     groups = {
         group: {k: v.reshape(*shape, *v.shape[1:]) for k, v in variables.items()}
         for group, variables in groups.items()
@@ -119,7 +120,7 @@ def to_arviz(
 def _linear_model(estimator: Any) -> Any:
     check_is_fitted(estimator)
     model = unwrap(estimator)[1]
-    if not isinstance(model, LinearModel):
+    if not isinstance(model, LinearModel | HurdleRegressor):
         raise TypeError(
             "to_arviz needs one of this library's linear models; "
             f"got {type(model).__name__}."
@@ -147,7 +148,8 @@ def _observe(
     check_same_length(read_table(X).n_rows, len(values))
     counts = weights = check_sample_weight(sample_weight, len(values))
     if is_classifier(model):
-        weights = encode_classes(values, counts, model.class_weight, model.classes_)[2]
+        codes = known_indices(model.classes_, values)
+        weights = weigh_classes(codes, counts, model.class_weight, model.classes_, True)
     alpha = model.alpha_ if hasattr(model, "alpha_") else model.alpha
     power = alpha * weights / np.maximum(counts, 1.0)
     rows = _written_out(counts)
@@ -186,7 +188,10 @@ class _Variables:
         if parameters.ndim == 3:  # a shift of all the classes changes no probability
             parameters = parameters - parameters.mean(axis=1, keepdims=True)
             by_class = {"class": model.classes_}
-        if model.posterior_.has_intercept:
+        if "cutpoints" in joint:
+            names = [f"{a} | {b}" for a, b in pairwise(model.classes_.tolist())]
+            self.add("cutpoints", joint.cutpoints, {"boundary": names})
+        elif model.posterior_.has_intercept:
             self.add("intercept", parameters[..., 0], by_class)
         if names := [name for term in terms.fixed for name in term.names(columns)]:
             coef = parameters[..., -len(names) :]
@@ -211,6 +216,52 @@ class _Variables:
         axes = {axis.replace("/", "_"): labels for axis, labels in axes.items()}
         self.variables[name], self.dims[name] = values, list(axes)
         self.coords |= axes
+
+
+def _of_model(
+    model: Any,
+    columns: list[str],
+    X: MatrixLike,
+    y: Any,
+    sample_weight: Any,
+    exposure: Any,
+    n: int,
+    random_state: Any,
+) -> tuple[_Variables, Any, Any]:
+    """Return n draws and, given y, the observations with their :func:`_log_factors`."""
+    seen = None if y is None else _observe(model, X, y, sample_weight)
+    width = model.posterior_.mean.size + (len(seen.rows) if seen else 0)
+    check_memory(f"{n} draws of {width} values", 16.0 * n * width, "Lower n_draws.")
+    joint = joint_draws(model, n, X, y, exposure, random_state)
+    return (
+        _Variables.of(model, columns, joint),
+        seen,
+        seen and _log_factors(joint, seen),
+    )
+
+
+def _of_hurdle(
+    model: Any, columns: list[str], X: MatrixLike, y: Any, *others: Any
+) -> tuple[_Variables, Any, Any]:
+    """Do that for two independent parts, of which the second has no zeros."""
+    draws, rest = _Variables(), (*others[:-1], make_generator(others[-1]))
+    is_nonzero = sizes = None
+    if y is not None:
+        is_nonzero = (y := read_numbers(y)) != 0
+        sizes = np.where(is_nonzero, y, 1.0)
+    first, seen, factors = _of_model(model.classifier_, columns, X, is_nonzero, *rest)
+    second, _, of_sizes = _of_model(model.regressor_, columns, X, sizes, *rest)
+    for prefix, part in ("nonzero_", first), ("size_", second):
+        for name, values in part.variables.items():
+            axes = {prefix + axis: part.coords[axis] for axis in part.dims[name]}
+            draws.add(prefix + name, values, axes)
+    if seen is None:
+        return draws, None, None
+    return (
+        draws,
+        seen._replace(y=y[seen.rows]),
+        factors + np.where(seen.y, of_sizes, 0.0),
+    )
 
 
 def _level_name(level: Any) -> str:

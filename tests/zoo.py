@@ -52,6 +52,12 @@ def _cases():
             sk.TemperedVBNegativeBinomialRegressor(),
             *simulate("poisson", 30, 2),
         ),
+        "ordinal": (sk.TemperedVBOrdinalRegression(), *simulate("softmax", 30, 2)),
+        "gamma": (sk.TemperedVBGammaRegressor(), X, np.exp(X[:, 0] + labels)),
+        "hurdle": (
+            sk.HurdleRegressor(sk.TemperedVBNegativeBinomialRegressor()),
+            *simulate("poisson", 30, 2),
+        ),
         "random_effects": (
             sk.TemperedVBLogisticRegression(random_effects={2: [0], (2, 3): []}),
             np.c_[X, np.arange(30) % 5, np.arange(30) % 2],

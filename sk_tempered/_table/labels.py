@@ -19,6 +19,7 @@ from sk_tempered._utils.warnings import warn
 
 #: The score of a label that a model gives no probability: log(2**-52), about -36.04.
 LOG_PROBABILITY_FLOOR = math.log(np.finfo(np.float64).eps)
+_MAX_GRADES = 101  # as on a scale from 0 to 100
 
 
 def read_labels(y: Any) -> Array:
@@ -58,6 +59,41 @@ def encode_classes(
         classes, codes = np.unique(labels, return_inverse=True)
     else:
         codes = known_indices(classes := np.unique(classes), labels)
+    return (
+        classes,
+        codes,
+        weigh_classes(codes, weights, class_weight, classes, declared),
+    )
+
+
+def read_grades(y: Any, are_listed: bool = False) -> Array:
+    """Return ordered classes, lowest first. Text that ``are_listed`` is in order."""
+    labels, column = read_labels(y), read_vector(y, "y")
+    grades, first = np.unique(labels, return_index=True)
+    if column.is_ordered and column.declared_levels is not None:
+        grades = read_labels(column.declared_levels)
+    elif labels.dtype.kind in "OUS" and are_listed:
+        grades = labels[np.sort(first)]
+    elif labels.dtype.kind in "OUS" and len(grades) > 2:
+        raise ValueError(
+            f"The labels of y have no order: {grades[:10].tolist()}. List them from "
+            "lowest to highest, as in pandas.Categorical(y, [...], ordered=True) or "
+            "polars.Enum([...]), or give numbers."
+        )
+    elif labels.dtype.kind == "f" and 2 * len(grades) > len(labels) and not are_listed:
+        check_classification_targets(labels)  # fractions are grades only if they repeat
+    if len(grades) > _MAX_GRADES:
+        raise ValueError(
+            f"y has {len(grades):,} levels, and ordinal regression takes up to "
+            f"{_MAX_GRADES}. Merge levels or, if y is continuous, use a regressor."
+        )
+    return grades
+
+
+def weigh_classes(
+    codes: Array, weights: Array, class_weight: Any, classes: Array, declared: bool
+) -> Array:
+    """Return each row's total weight. Two classes must have some, or be declared."""
     totals = np.bincount(codes, weights, minlength=len(classes))
     factors = _class_factors(class_weight, classes, totals)
     present = classes if declared else classes[totals * factors > 0]
@@ -66,7 +102,7 @@ def encode_classes(
             "A classifier needs at least two classes of positive weight, but y has "
             f"only one class or none: {present.tolist()}."
         )
-    return classes, codes, weights * factors[codes]
+    return weights * factors[codes]
 
 
 def _class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:

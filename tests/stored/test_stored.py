@@ -29,8 +29,14 @@ def load(path):
     return pickle.loads(path.read_bytes())
 
 
-def test_every_estimator_has_a_stored_model():
-    public = [getattr(sk_tempered, name) for name in sk_tempered.__all__]
+def test_every_released_estimator_has_a_stored_model():
+    interfaces = Path(__file__).parent.glob("*/interface.json")
+    released = {name for path in interfaces for name in json.loads(path.read_bytes())}
+    public = [
+        getattr(sk_tempered, name)
+        for name in sk_tempered.__all__
+        if f"sk_tempered.{name}" in released
+    ]
     estimators = {
         c for c in public if isinstance(c, type) and issubclass(c, BaseEstimator)
     }

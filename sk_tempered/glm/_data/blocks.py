@@ -82,11 +82,11 @@ class DenseBlock(_Keyed):
         return out
 
     def gram(self, weights: Array) -> Array:
-        """Return ``Z' diag(w) Z``, for weights that are not negative."""
-        roots, out = np.sqrt(weights[:, None]), np.zeros((self.shape[1],) * 2)
+        """Return ``Z' diag(w) Z``, at its fastest if no weight is negative."""
+        roots, out = np.sqrt(np.abs(weights[:, None])), np.zeros((self.shape[1],) * 2)
         for rows, values, rooted in self._slabs():
             np.multiply(values, roots[rows], out=rooted)
-            out += rooted.T @ rooted  # a symmetric update: half the work
+            out += signed_gram(rooted, weights[rows])
         return out
 
     def _slabs(self) -> Iterator[tuple[slice, Array, Array]]:
@@ -243,3 +243,11 @@ def row_products(left: Block, right: Block) -> Array:
     return (
         raw - right.values @ left.column_shift - left.times(right.column_shift[None]).T
     )
+
+
+def signed_gram(rooted: Array, weights: Array) -> Array:
+    """Return ``Z' diag(w) Z``, given Z's rows times the roots of ``abs(w)``."""
+    gram = rooted.T @ rooted  # a symmetric update: half the work
+    if (is_negative := weights < 0).any():  # where a likelihood is not log-concave
+        gram -= 2.0 * (against := rooted[is_negative]).T @ against
+    return gram

@@ -226,6 +226,7 @@ class GaussianVB(GaussianModel):
         if (
             fit.sites is not None
             and self.family in ("auto", fit.family)
+            and len(fit.likelihood.parameters) == len(likelihood.parameters)
             and (posterior.has_intercept, posterior._location.shape)
             == (self._has_intercept, shape)
         ):

@@ -186,7 +186,7 @@ class VBClassifier(ClassProbabilities, LabelledVB):
                 'class_weight="balanced" needs all the labels at once, so give '
                 "partial_fit a dict: see sklearn.utils.compute_class_weight."
             )
-        known = None if classes is None else np.unique(read_labels(classes))
+        known = None if classes is None else self._read_classes(classes)
         if hasattr(self, "classes_"):
             if known is not None and not np.array_equal(known, self.classes_):
                 raise ValueError(
@@ -199,6 +199,9 @@ class VBClassifier(ClassProbabilities, LabelledVB):
         self._runs = earlier.after(self._read_new_targets(y))
         self._runs.warn_if_sorted(self.classes_)
         return self
+
+    def _read_classes(self, classes: ArrayLike) -> Array:
+        return np.unique(read_labels(classes))
 
 
 def _log_probabilities(likelihood: Likelihood, mean: Array, covariance: Array) -> Array:

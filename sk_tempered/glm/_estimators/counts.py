@@ -10,6 +10,10 @@ from sk_tempered.glm._estimators.documentation import documented
 from sk_tempered.glm._estimators.regressor import VBRegressor
 from sk_tempered.glm._likelihoods.negative_binomial import NegativeBinomial
 from sk_tempered.glm._likelihoods.poisson import Poisson
+from sk_tempered.glm._likelihoods.truncated import (
+    TruncatedNegativeBinomial,
+    TruncatedPoisson,
+)
 
 _OVERDISPERSED = 3.0
 
@@ -48,7 +52,7 @@ class TemperedVBPoissonRegressor(CountRegressor):
     """
 
     def _likelihood(self) -> Poisson:
-        return Poisson()
+        return TruncatedPoisson() if self._is_in_hurdle else Poisson()
 
     def _check_intervals(self) -> None:
         check_is_fitted(self)
@@ -87,4 +91,4 @@ class TemperedVBNegativeBinomialRegressor(CountRegressor):
         return cast(NegativeBinomial, self._state.likelihood).shape
 
     def _likelihood(self) -> NegativeBinomial:
-        return NegativeBinomial()
+        return TruncatedNegativeBinomial() if self._is_in_hurdle else NegativeBinomial()

@@ -37,6 +37,7 @@ class GaussianModel(LinearModel):
 
     _state: Fit
     _had_exposure: bool  # as an argument of fit
+    _is_in_hurdle = False  # where counts are truncated, and odds take an exposure
     posterior_: GaussianPosterior
     random_effects_: dict[Any, RandomEffects]
     alpha_: float
@@ -128,12 +129,20 @@ class GaussianModel(LinearModel):
         table = self._tabulation(level, robust, shrunk)
         with_holes = table.estimates.source != "jeffreys"
         rows = self._terms.effects(self.posterior_.has_intercept, with_holes)
-        effects = Effects.of_classes(*rows, getattr(self, "classes_", None), reference)
+        effects = self._effects(*rows, reference)
         if contrasts is not None:
             return table.of(effects.contrasted(contrasts), exponentiate)
-        summary = table.of(effects, exponentiate)
-        summary = table.with_parameters(summary, self._state.likelihood)
+        summary = self._with_parameters(table.of(effects, exponentiate), table, effects)
         return self._with_variances(summary, table.estimates.mixed)
+
+    def _effects(self, names: list[str], rows: Any, reference: Any) -> Effects:
+        classes = getattr(self, "classes_", None)
+        return Effects.of_classes(names, rows, classes, reference)
+
+    def _with_parameters(
+        self, summary: Summary, table: Tabulation, effects: Effects
+    ) -> Summary:
+        return table.with_parameters(summary, self._state.likelihood)
 
     def _tabulation(self, level: float, robust: bool | str, shrunk: bool) -> Tabulation:
         check_is_fitted(self)
@@ -260,7 +269,7 @@ class GaussianModel(LinearModel):
                     "scikit-learn's tools."
                 )
             return None
-        if not self._likelihood().has_log_link:
+        if not (self._likelihood().has_log_link or self._is_in_hurdle):
             raise ValueError(f"{type(self).__name__} has no log link, so no exposure.")
         if self._terms.offsets:
             raise ValueError(

@@ -22,7 +22,7 @@ from sk_tempered.glm._estimators.base import GaussianVB
 from sk_tempered.glm._likelihoods.scalar import ScalarLikelihood
 from sk_tempered.glm._priors.choice import PriorScale
 
-_NODES = 16  # about as many as a quadrature holds for each row
+NODES_PER_ROW = 16  # about as many as a quadrature holds for each row
 
 
 class VBRegressor(RegressorMixin, GaussianVB):
@@ -179,7 +179,7 @@ class VBRegressor(RegressorMixin, GaussianVB):
         """
         self._check_intervals()
         ends = partial(_quantiles, tail_levels(level))
-        return self._map(ends, X, exposure=exposure, per_row=_NODES)
+        return self._map(ends, X, exposure=exposure, per_row=NODES_PER_ROW)
 
     @paired
     def log_predictive_density(
@@ -203,7 +203,9 @@ class VBRegressor(RegressorMixin, GaussianVB):
         """
         check_is_fitted(self)
         y = self._read_new_targets(y)
-        return gather(self._map(_log_density, X, y, exposure=exposure, per_row=_NODES))
+        return gather(
+            self._map(_log_density, X, y, exposure=exposure, per_row=NODES_PER_ROW)
+        )
 
     @paired
     def score(

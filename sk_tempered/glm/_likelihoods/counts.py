@@ -78,17 +78,21 @@ class CountLikelihood(ScalarLikelihood):
         out[~narrow] = ndtr((thresholds - mean[~narrow, None]) / std[~narrow])
         return out @ weights / weights.sum()
 
-    def quantile(self, probability: float, mean: Array, variance: Array) -> Array:
+    def quantile(self, probability: Any, mean: Array, variance: Array) -> Array:
         """Return the least count whose cdf reaches ``probability``; inf above 2**52."""
-        # By Markov's inequality, count and rate each pass these with half the slack.
+        # By Markov's inequality, count and rate each pass these with half the slack,
+        # even given that the count is above zero.
+        probability = np.broadcast_to(probability, mean.shape)
         slack = 0.5 * (1.0 - probability)
-        log_rate = mean + np.sqrt(-2.0 * math.log(slack) * variance)
-        high = np.ceil(np.exp(np.minimum(log_rate, 40.0)) / slack)
+        log_rate = mean + np.sqrt(-2.0 * np.log(slack) * variance)
+        rate = np.exp(np.minimum(log_rate, 40.0))
+        high = np.ceil((1.0 + rate * (1.0 + self.overdispersion)) / slack)
         low, high = np.full(len(mean), -1.0), np.minimum(high, _LARGEST_COUNT)
         while (open_ := np.flatnonzero(high - low > 1)).size:
             middle = np.floor(0.5 * (low[open_] + high[open_]))
             with np.errstate(over="ignore"):
-                enough = self.cdf(middle, mean[open_], variance[open_]) >= probability
+                below = self.cdf(middle, mean[open_], variance[open_])
+            enough = below >= probability[open_]
             high[open_[enough]], low[open_[~enough]] = middle[enough], middle[~enough]
         return np.where(high < _LARGEST_COUNT, high, np.inf)
 

@@ -20,6 +20,13 @@ NODES = hermegauss(20)[0][:, None]
 WEIGHTS = hermegauss(20)[1] / math.sqrt(2.0 * math.pi)
 
 
+def hermite_rule(variance: Array) -> tuple[Array, Array]:
+    """Return those nodes and weights, or fewer if these variances need no more."""
+    if variance.max(initial=0.0) >= _NARROW:
+        return NODES, WEIGHTS
+    return _FEW_HERMITE[0][:, None], _FEW_HERMITE[1] / math.sqrt(2.0 * math.pi)
+
+
 class Integrand(NamedTuple):
     """``p(y | mean + t) N(t; 0, variance)``, for a log-concave p."""
 

@@ -131,8 +131,8 @@ class ScalarLikelihood(Likelihood):
         total = WEIGHTS @ (variances + (means - WEIGHTS @ means) ** 2)
         return np.column_stack([WEIGHTS @ means, np.sqrt(total)])
 
-    def quantile(self, probability: float, mean: Array, variance: Array) -> Array:
-        """Return the least y whose predictive cdf reaches ``probability``."""
+    def quantile(self, probability: Any, mean: Array, variance: Array) -> Array:
+        """Return the least y whose predictive cdf reaches a probability, or its own."""
         given = self.distribution(mean + np.sqrt(variance) * NODES)
         each = given.ppf(probability)  # a mixture's quantile lies among its parts'
         low, high = each.min(axis=0), each.max(axis=0)

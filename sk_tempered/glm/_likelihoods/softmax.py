@@ -120,7 +120,7 @@ class Softmax(Likelihood):
             )
         logits, factor, rank = _ranked(mean, written_out(covariance))
         out = np.empty(logits.shape)
-        points = _normal_points(self.n_outputs - 1, _PREDICT_POINTS)
+        points = normal_points(self.n_outputs - 1, _PREDICT_POINTS)
         log_expected_softmax(logits, factor, points, out)
         return np.take_along_axis(log_softmax(out, axis=1), rank, axis=1)
 
@@ -128,7 +128,7 @@ class Softmax(Likelihood):
         self, levels: Array, mean: Array, covariance: Array
     ) -> Array:
         logits, factor, rank = _ranked(mean, written_out(covariance))
-        points = _normal_points(self.n_outputs - 1, _INTERVAL_POINTS)
+        points = normal_points(self.n_outputs - 1, _INTERVAL_POINTS)
         draws = softmax(logits[:, :, None] + factor @ points, axis=1)
         ends = np.moveaxis(np.quantile(draws, levels, axis=2), 0, -1)
         return np.take_along_axis(ends, rank[:, :, None], axis=1)
@@ -155,13 +155,13 @@ def _ranked(mean: Array, covariance: Array) -> tuple[Array, Array, Array]:
 @cache
 def _point_sets(n_classes: int) -> tuple[Array, Array]:
     """Return the many and the few points for many classes, without mirror images."""
-    many = np.hsplit(_normal_points(n_classes, 1024), 2)[0]
+    many = np.hsplit(normal_points(n_classes, 1024), 2)[0]
     few = many[:, :16]
     return frozen(many, np.float32), frozen(few / few.std(axis=1, keepdims=True))
 
 
 @cache
-def _normal_points(dimension: int, at_least: int) -> Array:
+def normal_points(dimension: int, at_least: int) -> Array:
     """Return Sobol points as columns, with mean exactly 0 and covariance exactly I."""
     exponent = int(np.ceil(np.log2(max(at_least // 2, 4 * dimension))))
     cells = qmc.Sobol(dimension, scramble=False).random_base2(exponent) * 2**exponent

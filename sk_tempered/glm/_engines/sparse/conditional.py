@@ -185,7 +185,7 @@ class Conditional:
         elbo = terms.value - q.divergence
         # The step's Fisher norm is at most the sum of gradient² / precision, for the
         # mean, and of variance / precision * (change of precision)² / 2.
-        leverage = variance * np.maximum(sites.precision, terms.curvature)
+        leverage = variance * np.maximum(abs(sites.precision), abs(terms.curvature))
         scale = np.sqrt(variance / (leverage + 1e-10))
         gradient = terms.gradient - (sites.shift - sites.precision * terms.mean)
         change = (terms.curvature - sites.precision) * np.sqrt(0.5 * variance)
@@ -230,5 +230,5 @@ def _extrapolate(terms: RowTerms, history: History) -> Sites:
     precision, shift = (1.0 - weights.sum()) * latest + sum(
         weight * sites for weight, (sites, _) in zip(weights, past, strict=True)
     )
-    raised = np.maximum(0.1 * terms.curvature - precision, 0.0)
+    raised = np.maximum(terms.curvature - 0.9 * abs(terms.curvature) - precision, 0.0)
     return Sites(precision + raised, shift + raised * terms.mean)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sk_tempered._typing import Array
+from sk_tempered.glm._data.blocks import signed_gram
 from sk_tempered.glm._data.rows import Targets
 from sk_tempered.glm._engines.sparse.design import MixedDesign
 from sk_tempered.glm._engines.sparse.precision import Inversion
@@ -151,6 +152,6 @@ def _fixed_site(
         precision += white.T @ white
     for rows, residual in design.residual_columns(regression):
         shift += sites.shift[rows] @ residual
-        residual *= np.sqrt(sites.precision[rows, None])
-        precision += residual.T @ residual
+        residual *= np.sqrt(np.abs(sites.precision[rows, None]))
+        precision += signed_gram(residual, sites.precision[rows])
     return precision, shift
