@@ -26,6 +26,7 @@ from sk_tempered.glm._estimators.counts import CountRegressor
 from sk_tempered.glm._estimators.gamma import TemperedVBGammaRegressor
 from sk_tempered.glm._estimators.logistic import TemperedVBLogisticRegression
 from sk_tempered.glm._estimators.regressor import NODES_PER_ROW, VBRegressor
+from sk_tempered.glm._inference.response import Response
 from sk_tempered.glm._likelihoods.base import Likelihood
 from sk_tempered.glm._likelihoods.scalar import ScalarLikelihood
 from sk_tempered.posterior import Summary
@@ -252,6 +253,11 @@ class HurdleRegressor(MetaEstimatorMixin, RegressorMixin, TemperedEstimator):
         return first.extended(
             second.names, second.columns, kinds, notes, np.inf if dof is None else dof
         )
+
+    def _responses(self, *options: Any) -> list[Response]:
+        """Return the factors of y's mean."""
+        parts = self.classifier_, self.regressor_
+        return [each for part in parts for each in part._responses(*options)]
 
     def _parts(self) -> tuple[TemperedVBLogisticRegression, VBRegressor]:
         """Return the two models, ready to fit."""

@@ -132,7 +132,7 @@ class GaussianModel(LinearModel):
         effects = self._effects(*rows, reference)
         if contrasts is not None:
             return table.of(effects.contrasted(contrasts), exponentiate)
-        summary = self._with_parameters(table.of(effects, exponentiate), table, effects)
+        summary = self._with_parameters(table, effects, exponentiate)
         return self._with_variances(summary, table.estimates.mixed)
 
     def _effects(self, names: list[str], rows: Any, reference: Any) -> Effects:
@@ -140,8 +140,9 @@ class GaussianModel(LinearModel):
         return Effects.of_classes(names, rows, classes, reference)
 
     def _with_parameters(
-        self, summary: Summary, table: Tabulation, effects: Effects
+        self, table: Tabulation, effects: Effects, exponentiate: bool
     ) -> Summary:
+        summary = table.of(effects, exponentiate)
         return table.with_parameters(summary, self._state.likelihood)
 
     def _tabulation(self, level: float, robust: bool | str, shrunk: bool) -> Tabulation:

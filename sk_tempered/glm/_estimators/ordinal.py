@@ -7,14 +7,16 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Bunch, Tags
 from sklearn.utils.validation import check_is_fitted
 
-from sk_tempered._table.inputs import check_sample_weight
+from sk_tempered._table.inputs import check_same_length, check_sample_weight
 from sk_tempered._table.labels import (
     known_indices,
     read_grades,
     read_labels,
     weigh_classes,
 )
+from sk_tempered._table.pairing import paired
 from sk_tempered._typing import Array, MatrixLike
+from sk_tempered._utils.lazy import gather
 from sk_tempered._utils.validation import make_generator
 from sk_tempered.glm._data.rows import Targets
 from sk_tempered.glm._estimators.classifier import VBClassifier
@@ -69,6 +71,31 @@ class TemperedVBOrdinalRegression(VBClassifier):
         check_is_fitted(self)
         return cast(Ordinal, self._state.likelihood).cuts() - self.posterior_.mean[0]
 
+    @paired
+    def score(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return the accuracy of the predictions, even of grades such as 3.5.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Rows to score.
+        y : array-like of shape (n_samples,)
+            Their grades.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Weights of the rows.
+
+        Returns
+        -------
+        float
+            At most 1.
+        """
+        predicted, labels = gather(self.predict(X)), read_labels(y)
+        check_same_length(len(predicted), len(labels))
+        weights = check_sample_weight(sample_weight, len(labels))
+        return float(np.average(predicted == labels, weights=weights))
+
     def _read_classes(self, classes: ArrayLike) -> Array:
         return read_grades(classes, are_listed=True)
 
@@ -106,9 +133,9 @@ class TemperedVBOrdinalRegression(VBClassifier):
         return Effects.of_classes(names, rows, None, None)
 
     def _with_parameters(
-        self, summary: Summary, table: Tabulation, effects: Effects
+        self, table: Tabulation, effects: Effects, exponentiate: bool
     ) -> Summary:
-        return with_cutpoints(summary, table, effects, self.classes_)
+        return with_cutpoints(table, effects, self.classes_, exponentiate)
 
     def _draw(
         self, n: int, X: MatrixLike, y: Any, exposure: Any, random_state: Any

@@ -235,14 +235,9 @@ class Averages:
         if rows is not None:
             table, kept = table.take(rows), kept[rows]
         X = self._transformed(table.with_columns(cells) if cells else table)
-        offsets: list[Any] = [0.0] * len(self.responses)
-        if self._offset is not None:
-            offsets[-1] = self._offset[kept]
+        offset = 0.0 if self._offset is None else self._offset[kept]
         with np.errstate(over="ignore", invalid="ignore"):
-            factors = [
-                response.means(X, offset, of_predictor)
-                for response, offset in zip(self.responses, offsets, strict=True)
-            ]
+            factors = [each.means(X, offset, of_predictor) for each in self.responses]
         if not all(np.isfinite(factor.by_predictor).all() for factor in factors):
             raise ValueError("The predictions overflow at these values of the columns.")
         return factors

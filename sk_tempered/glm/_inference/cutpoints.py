@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from sk_tempered._typing import Array
 from sk_tempered.glm._estimates import Error
@@ -31,41 +33,32 @@ def with_spread(fit: Fit) -> Fit:
 
 
 def with_cutpoints(
-    summary: Summary, table: Tabulation, effects: Effects, classes: Array
+    table: Tabulation, effects: Effects, classes: Array, exponentiate: bool
 ) -> Summary:
-    """Drop the first row, the intercept, and add each cut less it."""
+    """Tabulate the effects but the first, the intercept, and then each cut less it."""
     estimates, likelihood = table.estimates, table.fit.likelihood
     assert isinstance(likelihood, Ordinal)
-    likelihood, errors = (
-        likelihood.at(estimates.parameters),
-        estimates.errors(table.robust),
-    )
-    intercept = effects._replace(names=effects.names[:1], rows=effects.rows[[0]])
-    mean = likelihood.cuts() - intercept.moments(estimates.model.coefficients)[0]
-    std, dof = table.widest(
-        [_variances(likelihood, intercept, error) for error in errors],
-        [intercept.dof(error).repeat(len(mean)) for error in errors],
-    )
-    if np.isnan(summary["mean"][0]):
-        mean, std = np.full((2, len(mean)), np.nan)
-    columns = table.columns(mean, std, dof, summary.is_ratio)
-    columns["prior_share"] = summary["prior_share"][:1].repeat(len(mean))
+    likelihood, n_effects = likelihood.at(estimates.parameters), len(effects.names) - 1
     names = [f"cutpoint({low} | {high})" for low, high in pairwise(classes.tolist())]
-    whole = summary.extended(names, columns, ["intercept"] * len(names), dof=dof)
-    rest = {
-        k: v[1:]
-        for k in ("names", "dof", "kinds")
-        if (v := getattr(whole, k)) is not None
-    }
-    return replace(whole, columns={k: v[1:] for k, v in whole.columns.items()}, **rest)
+    shift = -effects.rows[[0]]
+    rows = sparse.vstack([effects.rows[1:], *[shift] * len(names)], "csr")
+    effects = effects._replace(names=effects.names[1:] + names, rows=rows)
+    mean = effects.moments(estimates.model.coefficients)[0]
+    mean[n_effects:] += likelihood.cuts()
+    summary = table.of(
+        effects,
+        exponentiate,
+        mean,
+        lambda error: np.pad(_of_gaps(likelihood, shift, error), (n_effects, 0)),
+    )
+    return replace(summary, kinds=["effect"] * n_effects + ["intercept"] * len(names))
 
 
-def _variances(likelihood: Ordinal, intercept: Effects, error: Error) -> Array:
-    """Return those of the cuts less an intercept, to first order."""
-    own, jacobian = intercept.moments(error.coefficients)[1], likelihood.jacobian
+def _of_gaps(likelihood: Ordinal, shift: Any, error: Error) -> Array:
+    """Return what the gaps add to the variances of the shifted cuts, to first order."""
+    jacobian, coordinates = likelihood.jacobian, error.coefficients._coordinates
     if error.parameters is None or not error.parameters.size:
-        return own + ((jacobian @ likelihood.root) ** 2).sum(axis=1)
-    coordinates = error.coefficients._coordinates
+        return ((jacobian @ likelihood.root) ** 2).sum(axis=1)
     shared, among = np.hsplit(jacobian @ error.parameters, [coordinates.width])
-    shared = (intercept.rows @ coordinates.to_user(shared).T)[0]
-    return own - 2.0 * shared + (among * jacobian).sum(axis=1)
+    shared = (shift @ coordinates.to_user(shared).T)[0]
+    return 2.0 * shared + (among * jacobian).sum(axis=1)
