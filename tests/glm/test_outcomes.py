@@ -183,7 +183,7 @@ def test_weights_count_rows_and_alpha_tempers_them(name):
 
 @each_case
 def test_average_effects_and_the_export_follow_the_model(name):
-    arviz = pytest.importorskip("arviz")
+    pytest.importorskip("arviz")
     X, x, y, _ = simulate(name, 400)
     model = configured(name).fit(X, y)
     estimate = model.summary()["mean"]
@@ -199,7 +199,10 @@ def test_average_effects_and_the_export_follow_the_model(name):
     exported = data.log_likelihood["y"].values.reshape(1000, -1)
     loo = -np.log(np.exp(-exported).mean(axis=0))
     assert_allclose(loo.sum(), model.loo_lpd_.sum(), atol=1.5)
-    assert len(arviz.summary(data, kind="stats")) >= len(estimate) - 1
+    if is_classifier(model):
+        cutpoints = data.posterior["cutpoints"].values.reshape(1000, 4)
+        assert_allclose(cutpoints.mean(axis=0), model.cutpoints_, atol=0.05)
+        assert_allclose(cutpoints[:, -1].std(), model.summary()["std"][-1], rtol=0.25)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name != "ordinal"])

@@ -92,13 +92,14 @@ class Gamma(ScalarLikelihood):
         return Scores(value, score, information[..., None].repeat(len(y), axis=2))
 
     def bias_adjustment(self, y: Array, predictor: Array, covariance: Array) -> Array:
-        """Raise a log-mean by half its variance v.
+        """Average the score over the predictor's variance v.
 
-        Firth's ``a v / 2`` does that to first order. But no score is below ``-a``, so
-        it would leave no root from v = 2 on, as for a lone row with a shape under 1/2.
+        To first order that adds Firth's ``a v / 2``. But no score is below ``-a``, so
+        his leaves no root from v = 2 on, as for a lone row with a shape under 1/2.
         """
         half = 0.5 * covariance[0, 0]
-        return -self.shape * np.array([np.expm1(-half), half])
+        curvature = self.derivatives(y, predictor[0])[1]
+        return np.array([curvature * np.expm1(half), -self.shape * half])
 
     def mode_bracket(self, y: Array, mean: Array, variance: Array) -> Array:
         return np.log(y) - mean
