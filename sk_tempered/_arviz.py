@@ -99,7 +99,14 @@ def to_arviz(
         shape = model.posterior_.draws.shape[:2]
     export = _of_hurdle if isinstance(model, HurdleRegressor) else _of_model
     draws, observations, factors = export(
-        model, columns, X, y, sample_weight, exposure, math.prod(shape), random_state
+        model,
+        columns,
+        X,
+        y,
+        sample_weight,
+        exposure,
+        math.prod(shape),
+        make_generator(random_state),
     )
     groups = {"posterior": draws.variables}
     if observations:
@@ -241,10 +248,10 @@ def _of_model(
 
 
 def _of_hurdle(
-    model: Any, columns: list[str], X: MatrixLike, y: Any, *others: Any
+    model: Any, columns: list[str], X: MatrixLike, y: Any, *rest: Any
 ) -> tuple[_Variables, Any, Any]:
     """Do that for two independent parts, of which the second has no zeros."""
-    draws, rest = _Variables(), (*others[:-1], make_generator(others[-1]))
+    draws = _Variables()
     is_nonzero = sizes = None
     if y is not None:
         is_nonzero = (y := read_numbers(y)) != 0

@@ -201,8 +201,10 @@ def test_average_effects_and_the_export_follow_the_model(name):
     assert_allclose(loo.sum(), model.loo_lpd_.sum(), atol=1.5)
     if is_classifier(model):
         cutpoints = data.posterior["cutpoints"].values.reshape(1000, 4)
-        assert_allclose(cutpoints.mean(axis=0), model.cutpoints_, atol=0.05)
-        assert_allclose(cutpoints[:, -1].std(), model.summary()["std"][-1], rtol=0.25)
+        cutpoints = cutpoints - data.posterior["coef"].values.reshape(1000, 3)[:, 1:2]
+        expected = model.cutpoints_ - model.coef_[0, 1]  # in the first arm
+        assert_allclose(cutpoints.mean(axis=0), expected, atol=0.05)
+        assert_allclose(cutpoints.std(axis=0), model.summary()["std"][2:], rtol=0.25)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name != "ordinal"])

@@ -143,9 +143,7 @@ class TemperedVBOrdinalRegression(VBClassifier):
         draws = super()._draw(n, X, y, exposure, rng := make_generator(random_state))
         likelihood = cast(Ordinal, self._state.likelihood)
         noise = rng.standard_normal((n, len(likelihood.parameters)))
-        cuts = likelihood.cuts(
-            likelihood.parameters + noise @ np.transpose(likelihood.root)
-        )
+        cuts = likelihood.cuts(likelihood.parameters + noise @ likelihood.root.T)
         draws.cutpoints = cuts - draws.parameters[:, :1]
         return draws
 

@@ -22,7 +22,7 @@ def with_spread(fit: Fit) -> Fit:
     if fit.mixed is not None:
         draws = fit.mixed.variances.even_draws()
         draws = draws[:, draws.shape[1] - len(likelihood.parameters) :]
-        root = np.linalg.qr(draws - draws.mean(axis=0), "r").T / len(draws) ** 0.5
+        root = np.linalg.qr(draws - draws.mean(axis=0)).R.T / len(draws) ** 0.5
     else:
         assert fit.sites is not None
         information = fit.sites.sums.information + likelihood.log_hyperprior().curvature

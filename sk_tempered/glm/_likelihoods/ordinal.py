@@ -9,9 +9,9 @@ together. Their mean is held at zero, with weights that leave the gaps nearly
 uncorrelated with the intercept and with each other, as the engines' steps assume.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit, log_expit, logit
@@ -38,7 +38,7 @@ class Ordinal(ScalarLikelihood):
 
     anchor: Array  # the cuts' weights in their mean
     #: After a fit, a square root of the hyperparameters' posterior covariance.
-    root: Array | None = None
+    root: Array = field(default_factory=lambda: np.empty((0, 0)))
 
     saturates = True
 
@@ -72,7 +72,7 @@ class Ordinal(ScalarLikelihood):
         """Share about one row among the classes, so that an empty one keeps a gap."""
         power = 1.0 / len(self.anchor)
         each = [half_cauchy(gap, _WIDE_GAP, power) for gap in self.parameters]
-        value, gradient, curvature = np.reshape(each, (-1, 3)).T
+        value, gradient, curvature = np.array(each).reshape(-1, 3).T
         return Hyperprior(value.sum(), gradient, curvature + power - gradient)
 
     def baseline(self, targets: Targets) -> float:
@@ -105,7 +105,7 @@ class Ordinal(ScalarLikelihood):
         (up, down), curvatures = self._at_ends(y, predictor[0])
         moves, (slope, bend) = self._moves(y), self._gap_terms(y)
         score = down * moves[1] - up * moves[0]
-        information = sum(
+        information: Any = sum(
             move[:, None] * (move * curvature)
             for move, curvature in zip(moves, curvatures, strict=True)
         )

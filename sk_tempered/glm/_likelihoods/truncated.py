@@ -36,7 +36,7 @@ class Truncated(CountLikelihood):
         return super().log_kernel(y, predictor) + self._truncation(predictor)[0]
 
     def derivatives(self, y: Array, predictor: Array) -> tuple[Array, Array]:
-        first, second = super().derivatives(y, predictor)
+        first, second = super().derivatives(y, predictor)  # type: ignore[safe-super]
         _, slope, curvature = self._truncation(predictor)
         return first + slope, second + curvature
 
@@ -107,7 +107,7 @@ class Truncated(CountLikelihood):
     def _truncation(self, predictor: Array) -> tuple[Array, Array, Array]:
         """Return ``-log(1 - p(0))``, with its first and negated second derivatives."""
         odds, within = self._odds_of_zero(predictor), predictor.clip(-_FLAT, _FLAT)
-        first, second = super().derivatives(np.zeros(()), within)
+        first, second = super().derivatives(np.zeros(()), within)  # type: ignore[safe-super]
         value = np.log1p(odds) + np.maximum(within - predictor, 0.0)
         return value, odds * first, odds * (second - (1.0 + odds) * first**2)
 
