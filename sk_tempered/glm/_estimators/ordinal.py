@@ -142,7 +142,7 @@ class TemperedVBOrdinalRegression(VBClassifier):
     ) -> Bunch:
         draws = super()._draw(n, X, y, exposure, rng := make_generator(random_state))
         likelihood = cast(Ordinal, self._state.likelihood)
-        noise = rng.standard_normal((n, len(likelihood.parameters)))
+        noise = rng.standard_normal((n, likelihood.root.shape[1]))
         cuts = likelihood.cuts(likelihood.parameters + noise @ likelihood.root.T)
         draws.cutpoints = cuts - draws.parameters[:, :1]
         return draws

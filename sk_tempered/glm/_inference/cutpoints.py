@@ -20,9 +20,7 @@ def with_spread(fit: Fit) -> Fit:
     likelihood = fit.likelihood
     assert isinstance(likelihood, Ordinal)
     if fit.mixed is not None:
-        draws = fit.mixed.variances.even_draws()
-        draws = draws[:, draws.shape[1] - len(likelihood.parameters) :]
-        root = np.linalg.qr(draws - draws.mean(axis=0)).R.T / len(draws) ** 0.5
+        root = _slopes(fit.mixed)
     else:
         assert fit.sites is not None
         information = fit.sites.sums.information + likelihood.log_hyperprior().curvature
@@ -39,26 +37,33 @@ def with_cutpoints(
     estimates, likelihood = table.estimates, table.fit.likelihood
     assert isinstance(likelihood, Ordinal)
     likelihood, n_effects = likelihood.at(estimates.parameters), len(effects.names) - 1
+    width = table.fit.coordinates.width
+    root, across = likelihood.root, np.zeros((likelihood.root.shape[1], width))
+    if (mixed := estimates.mixed) is not None:
+        root, across = _slopes(mixed), mixed.loadings[:width, width:].T
+        likelihood = likelihood.at(mixed.at_scores(np.zeros(len(across)))[1])
+    posterior = root @ np.hstack([across, root.T])
     names = [f"cutpoint({low} | {high})" for low, high in pairwise(classes.tolist())]
     shift = -effects.rows[[0]]
     rows = sparse.vstack([effects.rows[1:], *[shift] * len(names)], "csr")
     effects = effects._replace(names=effects.names[1:] + names, rows=rows)
     mean = effects.moments(estimates.model.coefficients)[0]
     mean[n_effects:] += likelihood.cuts()
-    summary = table.of(
-        effects,
-        exponentiate,
-        mean,
-        lambda error: np.pad(_of_gaps(likelihood, shift, error), (n_effects, 0)),
-    )
+
+    def of_gaps(error: Error) -> Array:
+        """Return what they add to the rows' variances, to first order."""
+        covariance = posterior if error.parameters is None else error.parameters
+        shared, among = np.hsplit(likelihood.jacobian @ covariance, [width])
+        shared = (shift @ table.fit.coordinates.to_user(shared).T)[0]
+        added = 2.0 * shared + (among * likelihood.jacobian).sum(axis=1)
+        return np.pad(added, (n_effects, 0))
+
+    summary = table.of(effects, exponentiate, mean, of_gaps)
     return replace(summary, kinds=["effect"] * n_effects + ["intercept"] * len(names))
 
 
-def _of_gaps(likelihood: Ordinal, shift: Any, error: Error) -> Array:
-    """Return what the gaps add to the variances of the shifted cuts, to first order."""
-    jacobian, coordinates = likelihood.jacobian, error.coefficients._coordinates
-    if error.parameters is None or not error.parameters.size:
-        return ((jacobian @ likelihood.root) ** 2).sum(axis=1)
-    shared, among = np.hsplit(jacobian @ error.parameters, [coordinates.width])
-    shared = (shift @ coordinates.to_user(shared).T)[0]
-    return 2.0 * shared + (among * jacobian).sum(axis=1)
+def _slopes(mixed: Any) -> Array:
+    """Return those of the hyperparameters, in the normal scores that draw them."""
+    axes = np.eye(len(mixed.variances.table))
+    rises = [mixed.at_scores(axis)[1] - mixed.at_scores(-axis)[1] for axis in axes]
+    return 0.5 * np.transpose(rises)

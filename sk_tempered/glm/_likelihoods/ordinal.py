@@ -153,7 +153,7 @@ class Ordinal(ScalarLikelihood):
         """Return every class's or, of two classes, the second one's."""
         if not len(self.parameters):
             return Logistic().probability_quantiles(levels, mean, covariance)
-        points = normal_points(len(self.anchor), _POINTS)
+        points = normal_points(1 + self.root.shape[1], _POINTS)
         predictors = mean.T + np.sqrt(covariance[0].T) * points[0]
         cuts = self.cuts(self.parameters + (self.root @ points[1:]).T)
         below = expit(cuts.T - predictors[:, None])
