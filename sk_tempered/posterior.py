@@ -181,8 +181,9 @@ class Summary:
         ]
         if len(shown) < len(self):
             lines.insert(21, f"... {len(self) - len(shown)} more rows in to_frame()")
-        footer = f"lower, upper: {100 * self.level:g}% interval"
-        return "\n".join([*lines, footer, *self.notes])
+        if "lower" in columns:
+            lines.append(f"lower, upper: {100 * self.level:g}% interval")
+        return "\n".join([*lines, *self.notes])
 
 
 def summarize(

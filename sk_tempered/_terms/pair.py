@@ -135,6 +135,7 @@ class Surface(Term):
 
     first: Margin
     second: Margin
+    was_found: bool = False  # by a search, and not named
 
     def layout(self) -> Layout:
         size = self.first.width * self.second.width

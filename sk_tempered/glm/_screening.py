@@ -42,7 +42,7 @@ def with_found_pairs(
     best = np.argsort(-gains)[:_MAX_PAIRS]
     room = MAX_PARAMETERS // result.fit.likelihood.n_outputs - terms.width
     best = best[(gains[best] > np.log(len(gains) + 1)) & (sizes[best].cumsum() < room)]
-    found = [Surface(margins[first[k]], margins[second[k]]) for k in best]
+    found = [Surface(margins[first[k]], margins[second[k]], True) for k in best]
     return replace(terms, fixed=[*terms.fixed, *found]) if found else terms
 
 

@@ -24,6 +24,7 @@ from sk_tempered._utils.warnings import warn
 from sk_tempered.glm._data.reading import read_rows
 from sk_tempered.glm._engines.sparse.effects import RandomEffects
 from sk_tempered.glm._gaussian.posterior import GaussianPosterior
+from sk_tempered.glm._inference.joint import JointTests
 from sk_tempered.glm._inference.response import Response
 from sk_tempered.glm._inference.summary import Effects, Tabulation
 from sk_tempered.glm._likelihoods.base import Likelihood
@@ -91,12 +92,14 @@ class GaussianModel(LinearModel):
         reference: Any = None,
         contrasts: Mapping[str, Mapping[str, float]] | None = None,
         shrunk: bool = False,
+        joint: bool = False,
     ) -> Summary:
         """Tabulate the effects, with intervals that cover.
 
         A learned prior serves predictions, and shrinks effects. The table sets it aside
         for Jeffreys's prior, which gives Firth's estimate, on the rows without missing
-        cells. A prior that was stated as a number is kept.
+        cells. A prior that was stated as a number is kept. Curves and surfaces keep a
+        lighter penalty, and have no rows: see ``joint``.
 
         Parameters
         ----------
@@ -116,6 +119,10 @@ class GaussianModel(LinearModel):
             as ``{"b - a": {"b": 1, "a": -1}}``.
         shrunk : bool, default=False
             Show ``posterior_``, the posterior that predicts, as it is.
+        joint : bool, default=False
+            Test each term as a whole instead: a line, a category, a curve or a pair.
+            The columns are then ``edf``, its effective degrees of freedom in the fit,
+            and an F ``statistic`` with its ``dof`` and ``p_value``.
 
         Returns
         -------
@@ -128,6 +135,13 @@ class GaussianModel(LinearModel):
         check_flag("exponentiate", exponentiate)
         table = self._tabulation(level, robust, shrunk)
         with_holes = table.estimates.source != "jeffreys"
+        check_flag("joint", joint)
+        if joint:
+            if exponentiate or contrasts is not None:
+                raise ValueError(
+                    "joint=True has no effects to exponentiate or contrast."
+                )
+            return JointTests(table, self._terms).summary(with_holes)
         rows = self._terms.effects(self.posterior_.has_intercept, with_holes)
         effects = self._effects(*rows, reference)
         if contrasts is not None:

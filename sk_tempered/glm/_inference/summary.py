@@ -135,7 +135,7 @@ class Tabulation:
         columns = self._columns(mean, std, dof, exponentiate)
         columns["prior_share"] = np.where(unknown, 1.0, self._prior_share(effects, own))
         names = np.array(effects.names, object)
-        notes = [*self._notes(names[unknown], names[lone & ~unknown]), *effects.notes]
+        notes = [*self.notes(names[unknown], names[lone & ~unknown]), *effects.notes]
         if exponentiate:
             notes.append(
                 "Effects are ratios: exp(estimate), with its std to first order."
@@ -218,7 +218,8 @@ class Tabulation:
             prior > 1e150, 0.0, np.minimum(variance / (prior + 1e-300), 1.0)
         )
 
-    def _notes(self, undetermined: Array, unreplicated: Array) -> list[str]:
+    def notes(self, undetermined: Array, unreplicated: Array) -> list[str]:
+        """Say what the table shows, and name the rows that it can't."""
         estimates, notes = self.estimates, [self._source()]
         if estimates.n_rows[1]:
             used, left_out = estimates.n_rows
