@@ -21,7 +21,9 @@ InteractionsLike: TypeAlias = str | Sequence[Sequence[Any]] | None
 #: Curves and pairs need the full covariance, which serves this many parameters.
 MAX_PARAMETERS = 2500
 #: Beyond so many parameters in all the curves, each gets fewer cosines, down to these.
-_AMPLE_PARAMETERS, _MIN_COSINES = 400, 4
+_AMPLE_PARAMETERS, _MIN_COSINES = 300, 4
+#: Nor can few rows tell many: a curve has this many times their cube root.
+_COSINES_PER_ROOT = 1.3
 
 
 def with_curves(
@@ -31,6 +33,7 @@ def with_curves(
     if not (chosen := _read_smooth(smooth, terms)):
         return terms
     n_cosines = _AMPLE_PARAMETERS // (n_outputs * len(chosen)) - 1
+    n_cosines = min(n_cosines, round(_COSINES_PER_ROOT * weights.sum() ** (1 / 3)))
     n_cosines = int(np.clip(n_cosines, _MIN_COSINES, MAX_COSINES))
     advice = "Name fewer columns in smooth, or select some first"
     check_size(f"{terms.width:,} columns", terms.width, n_outputs, advice)
@@ -49,6 +52,10 @@ def with_named_pairs(
     terms: Terms, pairs: InteractionsLike, table: Any, weights: Array, n_outputs: int
 ) -> Terms:
     """Add a surface for each pair that has a curve, and a product for each other."""
+    if isinstance(pairs, str) and pairs == "auto":
+        advice = "Name the pairs in interactions or, of the columns, select some first"
+        _check_size(f"{terms.width:,} columns", terms.width, n_outputs, advice)
+        return terms
     if not (positions := _read_pairs(pairs, terms.header)):
         return terms
     own, added = main_effects(terms), list[Term]()
@@ -129,7 +136,7 @@ def _read_smooth(smooth: Any, terms: Terms) -> set[int]:
 
 
 def _read_pairs(pairs: Any, header: Header) -> list[tuple[int, ...]]:
-    if pairs is None or (isinstance(pairs, str) and pairs == "auto"):
+    if pairs is None:
         return []
     if not (_is_list(pairs) and all(_is_list(p) and len(p) == 2 for p in pairs)):
         raise ValueError(

@@ -98,9 +98,9 @@ class Margin(NamedTuple):
     loadings: Array
 
     @classmethod
-    def of_curve(cls, curve: Curve, n_cosines: int = MARGIN_COSINES) -> Self:
+    def of_curve(cls, curve: Curve) -> Self:
         """Take the first cosines over k or, if there are none, the line."""
-        curve = curve.shortened(n_cosines)
+        curve = curve.shortened(MARGIN_COSINES)
         if not curve.n_cosines:
             unit = np.sqrt(2.0 * curve.covariance)
             return cls(curve, curve.centre, (unit > 0) / np.where(unit > 0, unit, 1.0))

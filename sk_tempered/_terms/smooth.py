@@ -19,6 +19,9 @@ MAX_COSINES = 15
 DECAY = 1.25
 #: The rank is interpolated between so few values, or its own noise would be a wiggle.
 _N_KNOTS = 11
+#: The line runs on beyond the training range for this share of it. Stopping at once
+#: would break the balance of correlated columns' slopes.
+_REACH = 0.5
 
 
 @record("terms.level")
@@ -39,8 +42,8 @@ class Level(NamedTuple):
 class Curve(Term):
     """A slope, and ``cos(pi k u) / k^DECAY`` for k = 1, 2, ... under one learned sd.
 
-    u rises from 0 to 1 with the value's rank, so skew and heaps do no harm. The curve
-    is level beyond the training range. With ``by``, it is zero outside that level.
+    u rises from 0 to 1 with the value's rank, so skew and heaps do no harm. Well
+    beyond the training range the curve is flat. With ``by``, it is one level's alone.
     """
 
     column: int
@@ -111,13 +114,18 @@ class Curve(Term):
 
     def basis(self, values: Array) -> Array:
         """Return the line and the centred cosines at some values of the column."""
-        values = np.where(np.isinf(values), values, values.clip(*self.knots[[0, -1]]))
+        low, high = self.knots[[0, -1]]
+        reach = _REACH * (high - low)
+        line = np.where(
+            np.isinf(values), values, values.clip(low - reach, high + reach)
+        )
         if not self.n_cosines:
-            return values[:, None]
-        basis = chebvander(np.cos(np.pi * self._rank(values)), self.n_cosines)
+            return line[:, None]
+        ranks = self._rank(values.clip(low, high))
+        basis = chebvander(np.cos(np.pi * ranks), self.n_cosines)
         basis[:, 1:] *= np.arange(1, len(self.centre)) ** -DECAY
         basis[:, 1:] -= self.centre[1:]
-        basis[:, 0] = values
+        basis[:, 0] = line
         return basis
 
     def matrix(self, table: Table) -> Array:

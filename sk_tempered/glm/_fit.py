@@ -42,7 +42,7 @@ class Outcome(NamedTuple):
     dominated: list[int]  # coefficients that a few outliers determine, against the rest
 
 
-def fit_model(
+def solve_model(
     table: Any,
     terms: Terms,
     targets: Targets,
@@ -51,8 +51,9 @@ def fit_model(
     workers: Workers,
     previous: Fit | None = None,
     resume: bool = False,
-) -> Outcome:
-    """Fit, starting from ``previous``. With ``resume``, its rows count as well."""
+    with_estimates: bool = True,
+) -> tuple[Result, float, Targets]:
+    """Return q, alpha, and the targets with all their known offsets."""
     earlier = previous if resume else None
     if terms.groupings and not likelihood.has_known_noise:
         targets = targets.without_scale()
@@ -74,7 +75,9 @@ def fit_model(
     ):
         engine.solve(alpha := other)
 
-    if isinstance(engine, SparseEngine):
+    if not with_estimates:
+        result = engine.result()
+    elif isinstance(engine, SparseEngine):
         assert isinstance(rows, LocalRows)
         problem = rows, levels, terms, setup, settings._replace(alpha=alpha)
         result = MixedEstimator(*problem).result(engine)
@@ -82,6 +85,23 @@ def fit_model(
         result = engine.result()
         if likelihood.has_density:
             result = _with_estimates(result, terms, settings, alpha, earlier is None)
+    return result, alpha, rows.targets
+
+
+def fit_model(
+    table: Any,
+    terms: Terms,
+    targets: Targets,
+    likelihood: Likelihood,
+    settings: Settings,
+    workers: Workers,
+    previous: Fit | None = None,
+    resume: bool = False,
+) -> Outcome:
+    """Fit, starting from ``previous``. With ``resume``, its rows count as well."""
+    problem = table, terms, targets, likelihood, settings, workers
+    result, alpha, targets = solve_model(*problem, previous, resume)
+    earlier = previous if resume else None
     loo_lpd: Array | Deferred[Array] | None = None
     fit = replace(
         result.fit,
@@ -97,7 +117,7 @@ def fit_model(
             loo_lpd += result.loo_correction
         fit = replace(fit, dispersion=dispersion(result.row_sites, targets, alpha))
         if likelihood.has_log_link and earlier is None:
-            fit = replace(fit, ceiling=_ceiling(result.row_sites, rows.targets))
+            fit = replace(fit, ceiling=_ceiling(result.row_sites, targets))
     if earlier is not None:
         fit = _pooled(fit, earlier)
     return Outcome(fit, result, alpha, loo_lpd, dominated_columns(fit, result.rows))

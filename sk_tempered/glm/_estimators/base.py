@@ -34,7 +34,7 @@ from sk_tempered.glm._gaussian.families import FAMILIES
 from sk_tempered.glm._likelihoods.base import Likelihood
 from sk_tempered.glm._priors.choice import PriorChoice, PriorScale, read_prior_scale
 from sk_tempered.glm._result import Fit
-from sk_tempered.glm._screening import with_found_pairs
+from sk_tempered.glm._screening import find_pairs
 from sk_tempered.glm._setup import Settings, SGDSettings
 
 
@@ -120,11 +120,13 @@ class GaussianVB(GaussianModel):
         if clusters is not None:
             targets = targets._replace(cluster=read_clusters(clusters, table, weights))
 
-        if isinstance(self.interactions, str) and not resume:
-            refuse_dask('interactions="auto"', X)
-            self._find_pairs(table, targets, likelihood)
-        settings, previous = self._settings(), self._previous_fit(likelihood, resume)
+        previous = self._previous_fit(likelihood, resume)
         with threads(self.n_jobs) as workers:
+            if isinstance(self.interactions, str) and not resume:
+                refuse_dask('interactions="auto"', X)
+                problem = table, self._terms, targets, likelihood, self._settings()
+                self._terms, previous = find_pairs(*problem, workers, previous)
+            settings = self._settings()
             problem = table, self._terms, targets, likelihood, settings
             self._store(fit_model(*problem, workers, previous, resume), settings.prior)
         return self
@@ -137,20 +139,6 @@ class GaussianVB(GaussianModel):
     @property
     def _has_intercept(self) -> bool:
         return bool(self.fit_intercept) and not self._terms.drops_intercept
-
-    def _find_pairs(
-        self, table: Table, targets: Targets, likelihood: Likelihood
-    ) -> None:
-        with threads(self.n_jobs) as workers:
-            problem = table, self._terms, targets, likelihood, self._settings()
-            additive = fit_model(*problem, workers)
-        self._terms = with_found_pairs(
-            self._terms,
-            self._terms.widened(table),
-            targets.weight,
-            additive.result,
-            additive.alpha,
-        )
 
     def _check_settings(self, incremental: bool) -> None:
         check_positive("alpha", self.alpha, also=["auto"])

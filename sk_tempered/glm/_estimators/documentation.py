@@ -34,7 +34,7 @@ formula : str or None, default=None
     columns are ignored. Its transforms run as Python, so it is code, and not input.
 smooth : bool or list, default=False
     The numeric columns, by name or position, that get a curve; True means all. How
-    far each bends is learned, and it is level beyond the training range.
+    far each bends is learned, and it levels off beyond the training range.
 interactions : "auto", list of pairs or None, default=None
     Pairs of columns whose effects depend on each other. ``"auto"`` finds those that
     the data support. A named pair without a curve is a plain product, as in R.

@@ -122,7 +122,8 @@ class Estimator:
         if fit.likelihood.is_quadratic and np.less(*fit.likelihood.bounds).any():
             mean = (model.expansion @ x).reshape(sites.mean.shape)
             sums = sites.expected(FAMILIES["full"], fit.likelihood, mean, 0.0)
-            dof = max(fit.columns.moments.weight - first, 0.0)
+            shrunk = bread.diagonal() @ self._penalty(model).precision
+            dof = max(fit.columns.moments.weight - first + shrunk, 0.0)
             dispersion = (
                 max(sums.score[0] + sums.weight, 1e-100) / self._fit_alpha / (dof or 1)
             )

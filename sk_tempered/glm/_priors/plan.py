@@ -19,7 +19,7 @@ WEAK_STD = 2.5  # for one unit of a column
 _INTERCEPT_STD = 10.0
 _TYPICAL_PREDICTOR_STD = 10.0  # of all learned columns together, under the hyperprior
 #: The hyperprior's power, and Student's degrees of freedom.
-_PENALTY = {Kind.CURVE: (1.0, 1.0), Kind.SURFACE: (1.0, 1.0)}
+_PENALTY = {Kind.CURVE: (0.25, 1.0), Kind.SURFACE: (1.0, 1.0)}
 
 
 def plan_coordinates(

@@ -180,6 +180,16 @@ def _warm_start(
 ) -> Start:
     """Return the previous optimum in new coordinates, as far as it carries over."""
     assert objective.rows is not None
+    if added := coordinates.width - previous.coordinates.width:  # terms, at the end
+        location, known = previous.posterior._location, previous.prior.parameters
+        mean = np.insert(
+            location, [len(previous.coordinates.unit)] * added, 0.0, axis=1
+        )
+        parameters = objective.parameters.copy()
+        parameters[: len(known)] = known
+        parameters[len(objective.prior.parameters) :] = previous.likelihood.parameters
+        mean = mean if subspace is None else subspace.project(DenseBlock(mean))
+        return Start(mean, parameters.clip(*objective.bounds))
     change = previous.coordinates.change_to(coordinates)
     mean = change.of_coefficients(previous.posterior._location)
     if subspace is not None:

@@ -1,0 +1,261 @@
+"""Curves and pairs: accuracy and time against boosting, size, and coverage."""
+
+import json
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, ndtri
+from scipy.stats import gmean
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+)
+from sklearn.metrics import log_loss, root_mean_squared_error
+
+from benchmarks.curve_tables import Task, tasks
+from benchmarks.harness import peak_memory, print_table
+from sk_tempered import (
+    TemperedVBLinearRegression,
+    TemperedVBLogisticRegression,
+    TemperedVBPoissonRegressor,
+)
+from sk_tempered._linear import design_of, terms_of
+
+BOTH = {"smooth": True, "interactions": "auto"}
+
+#: A curve for each number that can bear one, with shrinkage. mgcv finds no pairs, and
+#: needs complete rows and no more coefficients than rows.
+_MGCV = """
+suppressMessages(library(mgcv))
+arguments <- commandArgs(TRUE)
+d <- read.csv(arguments[1], stringsAsFactors = TRUE)
+train <- d[d$train == 1, ]
+classes <- as.integer(arguments[2])
+term <- function(name) {
+  k <- min(10, length(unique(train[[name]])) - 1)
+  if (is.numeric(d[[name]]) && k >= 3) sprintf("s(%s, k = %d)", name, k) else name
+}
+model <- reformulate(sapply(grep("^x", names(d), value = TRUE), term), "y")
+family <- if (classes == 0) gaussian() else binomial()
+seconds <- system.time(
+  fit <- gam(model, family, train, method = "REML", select = TRUE)
+)[["user.self"]]
+cat(seconds, predict(fit, d[d$train == 0, ], type = "response"))
+"""
+
+
+def ours(task: Task, **settings: Any) -> Any:
+    kind = (
+        TemperedVBLogisticRegression if task.has_classes else TemperedVBLinearRegression
+    )
+    return kind(**settings)
+
+
+def boosting(task: Task) -> Any:
+    kinds = HistGradientBoostingRegressor, HistGradientBoostingClassifier
+    return kinds[task.has_classes](early_stopping=True, random_state=0)
+
+
+def loss(task: Task, rows: np.ndarray, predicted: np.ndarray) -> float:
+    if task.has_classes:
+        return log_loss(task.y[rows], predicted, labels=np.unique(task.y))
+    return root_mean_squared_error(task.y[rows], predicted)
+
+
+def held_out(task: Task, model: Any, n_splits: int = 4) -> np.ndarray:
+    """Return the loss over all the held-out rows, and a fit's CPU seconds."""
+    splits, predicted, seconds = task.splits()[:n_splits], [], []
+    for train, test in splits:
+        start = time.process_time()
+        model.fit(task.X.iloc[train], task.y[train])
+        seconds.append(time.process_time() - start)
+        predict = model.predict_proba if task.has_classes else model.predict
+        predicted.append(predict(task.X.iloc[test]))
+    rows = np.concatenate([test for _, test in splits])
+    return np.array([loss(task, rows, np.concatenate(predicted)), np.mean(seconds)])
+
+
+def explainable_boosting(task: Task) -> Sequence[float] | None:
+    if find_spec("interpret") is None:
+        return None
+    from interpret import glassbox
+
+    kinds = (
+        glassbox.ExplainableBoostingRegressor,
+        glassbox.ExplainableBoostingClassifier,
+    )
+    return held_out(task, kinds[task.has_classes](n_jobs=1, random_state=0), 1).tolist()
+
+
+def mgcv(task: Task) -> Sequence[float] | None:
+    n_classes = task.has_classes * len(set(task.y))
+    if shutil.which("Rscript") is None or n_classes > 2:
+        return None
+    train, test = task.splits()[0]
+    frame = task.X.fillna(task.X.iloc[train].median(numeric_only=True))
+    frame = frame.set_axis([f"x{j}" for j in range(frame.shape[1])], axis=1)
+    frame = frame.assign(y=task.y, train=np.isin(np.arange(len(frame)), train) * 1)
+    with tempfile.TemporaryDirectory() as folder:
+        frame.to_csv(data := Path(folder, "data.csv"), index=False)
+        (script := Path(folder, "fit.R")).write_text(_MGCV)
+        command = ["Rscript", script, data, str(n_classes)]
+        done = subprocess.run(command, capture_output=True, text=True, check=True)
+    seconds, *predicted = map(float, done.stdout.split())
+    return [loss(task, test, np.array(predicted)), seconds]
+
+
+def remembered(peer: Callable[[Task], Any], task: Task, folder: Path | None) -> Any:
+    """Run a slow peer, unless the folder has its result."""
+    if folder is None:
+        return peer(task)
+    path = folder / f"{peer.__name__}-{task.name}.json"
+    if not path.exists() and (result := peer(task)) is not None:
+        path.write_text(json.dumps(result))
+    return json.loads(path.read_text()) if path.exists() else None
+
+
+def smallest() -> list[Task]:
+    return sorted(tasks(), key=lambda task: len(task.y))[:10]
+
+
+def warm_up() -> None:
+    rng = np.random.default_rng(0)
+    for n_rows, n_classes in (300, 0), (300, 2), (300, 3), (9000, 2):
+        X, y = rng.random((n_rows, 4)), rng.integers(n_classes or 9, size=n_rows)
+        task = Task("", pd.DataFrame(X), y, bool(n_classes))
+        ours(task, **BOTH).fit(X, y)
+        boosting(task).fit(X, y)
+
+
+def against_boosting() -> None:
+    warm_up()
+    names, rows = [], []
+    for task in tasks():
+        models = ours(task, **BOTH), boosting(task), ours(task)
+        both, boosted, lines = (held_out(task, model) for model in models)
+        names.append((task.name, len(task.y)))
+        rows.append(
+            [both[0] / boosted[0], both[0] / lines[0], both[1] / boosted[1], both[1]]
+        )
+    header = (
+        "Table",
+        "Rows",
+        "Loss / boosting",
+        "Loss / lines",
+        "Time / boosting",
+        "Seconds",
+    )
+    table = [[*name, *np.round(row, 3)] for name, row in zip(names, rows, strict=True)]
+    table.append(["Geometric mean", "", *gmean(rows).round(3)])
+    print_table("Against HistGradientBoosting", header, table)
+    print(f"\nAhead on {sum(row[0] < 1 for row in rows)} of {len(rows)}.")
+
+
+def against_additive_models(folder: Path | None) -> None:
+    warm_up()
+    names, rows = [], []
+    for task in smallest():
+        own = held_out(task, ours(task, **BOTH), 1)
+        peers = (
+            remembered(peer, task, folder) for peer in (explainable_boosting, mgcv)
+        )
+        names.append(task.name)
+        rows.append(np.concatenate([own / (peer or np.nan) for peer in peers]))
+    rows.append(np.exp(np.nanmean(np.log(rows), axis=0)))
+    header = "Table", "Loss / EBM", "Time / EBM", "Loss / mgcv", "Time / mgcv"
+    table = [
+        [name, *row] for name, row in zip([*names, "Geometric mean"], rows, strict=True)
+    ]
+    print_table("Against other additive models", header, table)
+
+
+#: For each kind of target, its model, and a draw given the predictor.
+TARGETS = {
+    "normal": (TemperedVBLinearRegression, lambda f, rng: rng.normal(f)),
+    "binary": (
+        TemperedVBLogisticRegression,
+        lambda f, rng: rng.random(len(f)) < expit(f),
+    ),
+    "counts": (TemperedVBPoissonRegressor, lambda f, rng: rng.poisson(np.exp(f))),
+}
+
+
+def _fit_many_rows(kind: str, n_rows: int) -> float:
+    def seconds(n: int) -> float:
+        rng = np.random.default_rng(0)
+        X = rng.normal(size=(n, 20))
+        f = np.sin(2 * X[:, :5]).sum(axis=1) / 2 + X[:, 5] * X[:, 6] / 2
+        y = TARGETS[kind][1](f + np.abs(X[:, 7]) * np.tanh(X[:, 8]) + X[:, 9] / 2, rng)
+        start = time.process_time()
+        TARGETS[kind][0](**BOTH).fit(X, y)
+        return time.process_time() - start
+
+    seconds(200)
+    return seconds(n_rows)
+
+
+def size() -> None:
+    rows = [
+        [kind, n_rows, *peak_memory(_fit_many_rows, kind, n_rows)]
+        for kind in ("normal", "binary")
+        for n_rows in (10_000, 100_000)
+    ]
+    print_table("Twenty columns", ["Target", "Rows", "Seconds", "Peak MB"], rows)
+
+
+def _trial(kind: str, n: int, seed: int) -> list[float]:
+    """Simulate a study with a curved confounder, a skewed column and idle ones."""
+    rng = np.random.default_rng(seed)
+    age = rng.uniform(20, 80, n)
+    X = pd.DataFrame({"age": age, "dose": rng.lognormal(0.0, 1.0, n)})
+    X["idle"] = rng.normal(age, 20.0)
+    X["site"] = rng.choice(list("abcd"), n)
+    curves = {"age": np.sin(age / 8), "dose": 0.6 * np.log1p(X.dose.to_numpy())}
+    X["treated"] = 1.0 * (rng.random(n) < expit(1.5 * curves["age"]))
+    model, draw = TARGETS[kind]
+    y = draw(sum(curves.values()) + 0.5 * X.treated.to_numpy() - 0.7, rng)
+    model = model(**BOTH).fit(X, y)
+
+    terms, design = terms_of(model), design_of(model, X).X
+    spans = {term.label(terms.header.names): span for term, span in terms.parts()}
+    covered = []
+    for name, truth in curves.items():
+        weights, span = np.zeros(design.shape), spans[f"s({name})"]
+        weights[:, span] = design[:, span] - design[:, span].mean(axis=0)
+        band = model.posterior_.contrast(np.pad(weights, [(0, 0), (1, 0)]))
+        error = np.abs(band.mean - truth + truth.mean())
+        covered.append(np.mean(error < ndtri(0.95) * band.std))
+    effect = model.summary().to_frame().loc["treated"]
+    p_values = model.summary(joint=True).to_frame().p_value
+    return [
+        *covered,
+        effect.lower < 0.5 < effect.upper,
+        *(p_values[["s(idle)", "site"]] < 0.05),
+        len(spans) > X.shape[1],
+    ]
+
+
+def coverage(n_trials: int = 200) -> None:
+    designs = ("normal", 300), ("binary", 600), ("counts", 300)
+    rows = [
+        [*design, *np.mean([_trial(*design, seed) for seed in range(n_trials)], axis=0)]
+        for design in designs
+    ]
+    header = "Target", "Rows", "Band: wave", "Band: skewed", "Treatment"
+    header += "Idle curve rejected", "Idle category rejected", "Any pair found"
+    print_table(f"90% intervals and 5% tests, in {n_trials} trials", header, rows)
+
+
+def run(data: Path | None) -> None:
+    against_boosting()
+    against_additive_models(data)
+    size()
+    coverage()
