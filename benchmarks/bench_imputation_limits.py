@@ -1,6 +1,5 @@
 """Where pooled intervals are in doubt: very wide tables, and a wrong joint law."""
 
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -20,16 +19,17 @@ from benchmarks.bench_imputation_coverage import (
 from benchmarks.harness import print_table
 from sk_tempered import VBMatrixImputer, pool
 
+N_TRIALS = 200
 SLOPES = np.array([1.0, -1.0, 1.0, -1.0, 1.0])
 
 
 def wide(direct: bool, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Return 200 x 1000 cells of rank 5 plus noise, and the last column's slopes.
+    """Return 200 x 300 cells of rank 5 plus noise, and the last column's slopes.
 
     The response follows the factors, or if ``direct`` the first five columns.
     """
-    loadings = np.random.default_rng(0).normal(size=(5, 1000)) / np.sqrt(5)
-    table = rng.normal(size=(200, 5)) @ loadings + rng.normal(size=(200, 1000))
+    loadings = np.random.default_rng(0).normal(size=(5, 300)) / np.sqrt(5)
+    table = rng.normal(size=(200, 5)) @ loadings + rng.normal(size=(200, 300))
     if direct:
         table[:, -1] = table[:, :5] @ SLOPES + rng.normal(size=200)
         return table, SLOPES
@@ -62,10 +62,10 @@ def trial(table: np.ndarray, slopes: np.ndarray, rng: np.random.Generator) -> Tr
 
 
 CASES = {
-    "200 x 1000, response from the factors": (wide, False, 40),
-    "200 x 1000, response from five columns": (wide, True, 40),
-    "2000 x 6, three log-normal predictors": (narrow, lambda z, _: np.exp(z), 20),
-    "2000 x 6, two counts and an exponential": (narrow, counts, 20),
+    "200 x 300, response from the factors": (wide, False),
+    "200 x 300, response from five columns": (wide, True),
+    "2000 x 6, three log-normal predictors": (narrow, lambda z, _: np.exp(z)),
+    "2000 x 6, two counts and an exponential": (narrow, counts),
 }
 
 
@@ -99,7 +99,7 @@ def discrete(
         first = np.log(X[:, 0]) if by_log else X[:, 0]
         return np.column_stack([np.ones(len(X)), first, X[:, 1]])
 
-    for seed in range(200):
+    for seed in range(N_TRIALS):
         X = np.sqrt(0.5) * (rng.normal(size=(1500, 1)) + rng.normal(size=(1500, 2)))
         X[:, 0] = SHAPES[shape](X[:, 0])
         eta = design(X) @ [intercept, slope, -0.5]
@@ -118,19 +118,21 @@ def discrete(
     return np.mean(results, axis=0).tolist()
 
 
+def row(name: str, impute: Callable, n_trials: int) -> list:
+    (simulate, option), rng = CASES[name], np.random.default_rng(0)
+    trials = [trial(*simulate(option, rng), rng) for _ in range(n_trials)]
+    coverage, bias = measure(
+        lambda _: map(analysed, impute([k.table for k in trials])),
+        [k._replace(table=analysed(k.table)) for k in trials],
+    )
+    biases = ", ".join(f"{b:+.2f}" for b in bias)
+    return [name, impute.__name__, n_trials, f"{coverage.mean():.3f}", biases]
+
+
 def run(data: Path | None) -> None:
-    warnings.filterwarnings("ignore", ".*kept the low-rank form")
-    rows = []
-    for name, (simulate, option, n_trials) in CASES.items():
-        rng = np.random.default_rng(0)
-        trials = [trial(*simulate(option, rng), rng) for _ in range(n_trials)]
-        for impute in [ours, mice] if simulate is narrow and has_mice() else [ours]:
-            coverage, bias = measure(
-                lambda _, f=impute, t=trials: map(analysed, f([k.table for k in t])),
-                [k._replace(table=analysed(k.table)) for k in trials],
-            )
-            biases = ", ".join(f"{b:+.2f}" for b in bias)
-            rows.append([name, impute.__name__, n_trials, coverage.mean(), biases])
+    rows = [row(name, ours, N_TRIALS) for name in CASES]
+    if has_mice():
+        rows += [row(name, mice, 20) for name in CASES if CASES[name][0] is narrow]
     header = ["Table", "Imputer", "Trials", "Coverage", "Bias / SE"]
     print_table("Pooled 95% intervals, at the limits", header, rows)
     print_table(

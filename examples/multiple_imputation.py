@@ -48,13 +48,7 @@ def run(quick):
 
     tables = imputer.sample(table, 3 if quick else 30, random_state=0, as_frame=True)
     fits = [analyse(completed) for completed in tables]
-    pooled = pool(
-        [fit["mean"] for fit in fits],
-        [fit["std"] for fit in fits],
-        df=len(table) - len(fits[0]),
-        names=fits[0].names,
-        level=0.95,
-    )
+    pooled = pool(fits, level=0.95)
     print(f"\nAll {len(table)} patients:\n{pooled}")
     complete = table.dropna(subset=["ascites", "spiders", "stage", "copper", "chol"])
     print(f"\nThe {len(complete)} with every predictor observed:\n{analyse(complete)}")

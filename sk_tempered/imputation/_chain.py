@@ -1,144 +1,194 @@
-"""Data augmentation: draw the parameters given the cells, then the missing cells.
+"""A Gibbs sampler for a table in which each column is regressed on those before it."""
 
-Every table comes from a chain of its own, which starts at a draw from the EM solution.
-"""
-
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
-from sk_tempered._kernels.augmentation import move_cells
+from sk_tempered._kernels.sequential import (
+    Regressions,
+    Site,
+    children_likelihood,
+    draw_cells,
+    draw_regressions,
+    set_cells,
+)
 from sk_tempered._typing import Array
-from sk_tempered._utils.threads import spans
-from sk_tempered.imputation._discrete import FirstTierCells, OutcomeCells
+from sk_tempered.imputation._links import Curve, Link, Steps
 from sk_tempered.imputation._normal import JITTER
-from sk_tempered.imputation._target import Target
-from sk_tempered.imputation._variables import feature_spans
+
+_INTERCEPT_PRECISION = 0.01
 
 
-class Parameters(NamedTuple):
-    """One draw of the law of a row."""
+class Node(NamedTuple):
+    """A column of a chain."""
 
-    discrete: Array  # the P of the first tier's ``exp(-u'Pu / 2)``
-    continuous: Array  # and that of the normal tiers
-    outcomes: list[Array]
-    fit: float  # the log-likelihood of a row, up to a constant
+    link: Link
+    cells: Array  # with first guesses in the holes
+    holes: Array  # the rows that lack it
+    parents: Sequence[int] = ()  # the earlier nodes that it follows, in their order
 
 
 class Chain:
-    """The terms ``u`` of every row, and the values of the discrete columns."""
+    """The terms and responses of every row. The first ``n_fitted`` inform the model."""
 
-    def __init__(self, target: Target, rng: np.random.Generator) -> None:
-        self.target, self.rng, self.layout = target, rng, target.layout
-        layout, model = target.layout, target.model
-        self.table, self.spans = target.table.copy(), feature_spans(model.columns)
-        self.prior = target.normal.weight * layout.covariance(target.normal.prior)
-        self.missing = np.isnan(target.table.take(layout.continuous, axis=1))
-        self.incomplete = np.flatnonzero(self.missing.any(axis=1))
-        self.holes = [np.flatnonzero(np.isnan(cells)) for cells in target.table.T]
-        rows = target.normal.draw(target.rows, rng)
-        self.u = layout.terms_of(self.table, rows)
-        features = model.scaling.values(rows)
-        self.first_tier = [
-            FirstTierCells(target, j, self.table[:, j], self.u, rng)
-            for j in layout.discrete
-            if len(self.holes[j]) and j not in layout.outcomes
-        ]
-        self.outcomes = [
-            OutcomeCells(target, j, self.table[:, j], self.u, rng)
-            for j in layout.outcomes
-        ]
-        for cells in *self.first_tier, *self.outcomes:
-            cells.start(features)
-        for k, j in enumerate(layout.continuous):
-            self._start_continuous(k, j, features[:, self.spans[j].start])
+    def __init__(
+        self,
+        nodes: list[Node],
+        n_rows: int,
+        n_fitted: int,
+        alpha: float,
+        rng: np.random.Generator,
+    ) -> None:
+        self.nodes, self.n_fitted, self.alpha, self.rng = nodes, n_fitted, alpha, rng
+        blocks = [node.link.terms(node.cells) for node in nodes]
+        self.terms = np.vstack([np.ones(n_rows), *blocks])
+        responses = [node.link.responses(node.cells) for node in nodes]
+        self.responses = np.vstack([np.empty((0, n_rows)), *responses])
+        self.residuals = np.empty(self.responses.shape)
+        self.sites, self.model = _wire(nodes, n_fitted, alpha)
+        self.first = 0  # the nodes before it are given, and need no regressions
+        self.levels = {
+            k: node.link.levels(node.cells)
+            for k, node in enumerate(nodes)
+            if isinstance(node.link, Steps)
+        }
 
-    def step(self) -> Parameters:
-        """Draw the parameters, then every missing cell."""
-        parameters = self._draw_parameters()
-        self.draw_cells(parameters)
-        return parameters
+    def draw_parameters(self, offsets: Array | float = 0.0) -> None:
+        """Draw the regressions of the responses, less any known ``offsets``."""
+        np.subtract(self.responses, offsets, out=self.residuals)
+        if self.first < len(self.nodes):
+            rows = self.sites[self.first].response, self.n_fitted, self.alpha
+            draw_regressions(self.model, self.terms, self.residuals, *rows, self.rng)
 
-    def draw_cells(self, parameters: Parameters) -> None:
-        """Move every missing cell once."""
-        discrete, continuous, slopes, _ = parameters
-        for outcome, own in zip(self.outcomes, slopes, strict=True):
-            outcome.parameters = own
-        for cells in *self.first_tier, *self.outcomes:
-            later = [o for o in self.outcomes if o.span.start > cells.span.start]
-            with self._heeding(later, cells.holes):
-                cells.draw(discrete, continuous)
-        terms, reversible = self.layout.terms, bool(self.outcomes)
-        with self._heeding(self.outcomes, self.incomplete):
-            for span in spans(len(self.u), min(2**13, 2**26 // len(continuous) ** 2)):
-                u, missing = self.u[span], self.missing[span]
-                move_cells(u, missing, continuous, terms, self.rng, reversible)
+    def draw_holes(self, n_nodes: int | None = None) -> None:
+        """Move each hole of all nodes, or of the first few, given its row."""
+        state = self.responses, self.terms, self.residuals
+        for k, (node, site) in enumerate(
+            zip(self.nodes[:n_nodes], self.sites, strict=False)
+        ):
+            if len(node.holes):
+                limits = node.link.limits(site.knots)
+                new = draw_cells(
+                    site, node.holes, *limits, self.model, *state, self.rng
+                )
+                self.put(k, node.holes, new)
 
-    def values(self) -> Array:
-        """Return the table as it stands. Columns that do not vary keep their NaN."""
-        scaling = self.target.model.scaling
-        for j, v in zip(self.layout.continuous, self.layout.terms.v, strict=True):
-            holes, feature = self.holes[j], self.spans[j].start
-            drawn = scaling.offset[feature] + scaling.scale[feature] * self.u[holes, v]
-            self.table[holes, j] = drawn
-        return self.table
+    def draw_given(self, k: int, values: Array, precision: Array) -> None:
+        """Draw a node that no row has, given noisy ``values`` of it."""
+        rows, site = self.nodes[k].holes, self.sites[k]
+        gradient, hessian = children_likelihood(site, rows, self.model, self.residuals)
+        now, own = self.responses[site.response], 1 / self.model.variance[site.response]
+        pull = precision * (values - now) - own * self.residuals[site.response]
+        precision = precision + own + hessian[0]
+        noise = self.rng.standard_normal(len(rows)) * np.sqrt(precision)
+        self.put(k, rows, now + (pull + gradient + noise) / precision)
 
-    @contextmanager
-    def _heeding(self, outcomes: list[OutcomeCells], rows: Array) -> Iterator[None]:
-        """Put a reversible move of these rows to the outcomes' Metropolis test."""
-        if not outcomes:
-            yield
-            return
-        u, table = self.u[rows], self.table[rows]
-        before = sum(outcome.log_likelihood(rows) for outcome in outcomes)
-        yield
-        after = sum(outcome.log_likelihood(rows) for outcome in outcomes)
-        undone = before - after > self.rng.standard_exponential(len(rows))
-        self.u[rows[undone]], self.table[rows[undone]] = u[undone], table[undone]
+    def put(self, k: int, rows: Array, new: Array) -> None:
+        """Give node k new responses in some rows, and bring all else up to date."""
+        state = self.responses, self.terms, self.residuals
+        levels = set_cells(self.sites[k], rows, new, self.model.slopes, *state)
+        if k in self.levels:
+            self.levels[k][rows] = levels
 
-    def _draw_parameters(self) -> Parameters:
-        """Draw the parameters, given the completed rows.
+    def draw_latents(self) -> None:
+        """Draw the cuts of the probits, then their responses between those cuts.
 
-        By Bartlett's decomposition, row i of ``A @ inv(cholesky(u'u))`` is a draw of
-        the regression of term i on those before it. The degrees of freedom leave each
-        column's residual variance unbiased, as far as its observed cells allow.
+        This leaves the residuals out of date, until the next draw of the parameters.
         """
-        target, (first, *_, width) = self.target, self.layout.ends
-        alpha, fitted = target.alpha, self.u[: target.n_fitted]
-        n = alpha * len(fitted)
-        gram = alpha * (fitted.T @ fitted) + self.prior + n * JITTER * np.eye(width)
-        ends = np.repeat(self.layout.ends, np.diff([0, *self.layout.ends]))
-        spent = min(1.0, target.normal.counts.min() / (2 * width))
-        later = ends - 1 - np.arange(width)  # terms in the same tier
-        freedom = n + target.normal.weight - spent * ends - later
-        bartlett = np.tril(self.rng.normal(size=(width, width)), -1)
-        bartlett += np.diag(np.sqrt(self.rng.chisquare(freedom.clip(3))))
-        root = bartlett @ np.linalg.inv(np.linalg.cholesky(gram))
-        # The values v follow from z, and the outcomes have laws of their own.
-        discrete, continuous = root[1:first, :first], root[self.layout.terms.z]
-        fit = np.log(root.diagonal()[np.r_[1:first, self.layout.terms.z]]).sum()
-        outcomes = [outcome.draw_parameters() for outcome in self.outcomes]
-        return Parameters(
-            discrete.T @ discrete,
-            continuous.T @ continuous,
-            [slopes for slopes, _ in outcomes],
-            fit + sum(own for _, own in outcomes),
-        )
+        for k, levels in self.levels.items():
+            if k < self.first:
+                continue
+            link, site = self.nodes[k].link, self.sites[k]
+            assert isinstance(link, Steps)
+            for at, intervals in enumerate(link.intervals(levels)):
+                self._draw_latent(site.response + at, intervals, site.knots[at])
 
-    def _start_continuous(self, k: int, j: int, drawn: Array) -> None:
-        """Move the normal law's draws inside the bounds, and work out any powers."""
-        terms, curve = self.layout.terms, self.layout.curves.get(j)
-        cells, holes = self.table[:, j], self.holes[j]
-        lower, upper, z = terms.lower[k], terms.upper[k], self.u[:, terms.z[k]]
-        inward = min(1.0, upper - lower) * self.rng.uniform(0.01, 0.5, len(holes))
-        start = z[holes]
-        if curve is not None:
-            z[holes] = curve.forward(drawn[holes])
-            lowest = curve.forward(np.nanmin(cells))
-            start = np.where(z[holes] < lowest, -4 * inward, z[holes])
-        start = np.where(start <= lower, lower + inward, start)
-        z[holes] = np.where(start >= upper, upper - inward, start)
-        if curve is not None:
-            self.u[holes, terms.v[k]] = curve.backward(z[holes]) - terms.offset[k]
+    def span(self, k: int) -> slice:
+        """Return where node k's responses lie among all."""
+        site = self.sites[k]
+        return slice(site.response, site.response + len(site.knots))
+
+    def values(self, k: int) -> Array:
+        """Return the cells of node k. Only those in its holes are exact."""
+        terms = self.terms[self.sites[k].term :]
+        return self.nodes[k].link.values(terms, self.levels.get(k, np.empty(0)))
+
+    def _draw_latent(self, k: int, intervals: Array, cuts: Array) -> None:
+        """Cut responses that the regression simulates into the table's own shares.
+
+        The simulation's noise stands for the cuts' uncertainty. A latent response has
+        no origin or unit, so it is kept standardised.
+        """
+        n, std = self.n_fitted, np.sqrt(self.model.variance[k])
+        mean, told = self.responses[k] - self.residuals[k], intervals >= 0
+        simulated = (mean[:n] + std * self.rng.standard_normal(n))[told[:n]]
+        if len(simulated):
+            simulated.sort()
+            below = np.bincount(intervals[:n] + 1, minlength=len(cuts))[1:-1].cumsum()
+            ends = simulated.take([below - 1, below], mode="clip")
+            cuts[1:-1] = (ends[0] + ends[1]) / 2
+        lower = (np.where(told, cuts[intervals], -np.inf) - mean) / std
+        upper = (np.where(told, cuts[intervals + 1], np.inf) - mean) / std
+        latent = mean + std * truncated_normal(lower, upper, self.rng)
+        centre, scale = latent[:n].mean(), latent[:n].std() + JITTER
+        self.responses[k], cuts[:] = (latent - centre) / scale, (cuts - centre) / scale
+
+
+def truncated_normal(lower: Array, upper: Array, rng: np.random.Generator) -> Array:
+    """Draw standard normals between limits, however far out in a tail."""
+    sign = np.where(lower > 0, -1.0, 1.0)
+    first, last = ndtr(sign * lower), ndtr(sign * upper)
+    shares = first + (last - first) * rng.random(len(sign))
+    drawn = sign * ndtri(np.minimum(np.maximum(shares, 1e-300), 1 - 1e-16))
+    return np.minimum(np.maximum(drawn, lower), upper)
+
+
+def _wire(
+    nodes: list[Node], n_fitted: int, alpha: float
+) -> tuple[list[Site], Regressions]:
+    """Lay out the regressions and their priors, and tell each node who follows it."""
+    tables = [node.link.table for node in nodes]
+    firsts = np.cumsum([1] + [table.shape[1] for table in tables]).tolist()
+    followers: list[list[tuple[int, int]]] = [[] for _ in nodes]
+    starts, parents, precision, noises, responses = [0], [], [], [], []
+    for node in nodes:
+        responses.append(len(noises))
+        n_seen = alpha * (n_fitted - np.sum(node.holes < n_fitted))
+        size = 1 + sum(firsts[j + 1] - firsts[j] for j in node.parents)
+        # Slopes are all but free if rows are many, and too small to matter if few.
+        usual = max(1.0, size * (size / (n_seen or alpha * n_fitted)) ** 2)
+        is_deaf = isinstance(node.link, Curve) and not node.link.heeds_values
+        for _ in range(node.link.n_responses):
+            parents.append(0)
+            precision.append(_INTERCEPT_PRECISION)
+            for j in node.parents:
+                followers[j].append((len(noises), len(parents)))
+                parents.extend(range(firsts[j], firsts[j + 1]))
+                precision.extend([usual] * (firsts[j + 1] - firsts[j]))
+                if is_deaf and isinstance(nodes[j].link, Curve):
+                    precision[-2] = JITTER**-2
+            starts.append(len(parents))
+            noises.append(_noise_prior(node.link, size, n_seen, alpha * n_fitted))
+    sites = []
+    for k, (link, *_) in enumerate(nodes):
+        children, places = np.array(followers[k], np.intp).reshape(-1, 2).T.copy()
+        place = responses[k], firsts[k], children, places
+        sites.append(Site(*place, link.shape, link.knots(), tables[k]))
+    squares, freedom = np.reshape(noises, (-1, 2)).T.copy()
+    layout = np.array(starts, np.intp), np.array(parents, np.intp)
+    slopes, variance = np.zeros(len(parents)), np.full(len(noises), 0.1)
+    return sites, Regressions(
+        *layout, slopes, np.array(precision), variance, squares, freedom
+    )
+
+
+def _noise_prior(link: Link, size: int, n_seen: float, n: float) -> tuple[float, float]:
+    """Return what the prior adds to a sum of squares, and its degrees of freedom."""
+    if isinstance(link, Steps):  # which must stay short of certainty, to mix
+        return 0.5, n
+    # The prior is flat in the deviation, which leaves room for exact rules. But noise
+    # in many slopes spreads the draws and weakens their relations, so it is offset.
+    offset = size * (1 - size / n_seen) if n_seen > 2 * size else 0.0
+    return JITTER * n, max(n - 1 + offset, 1.0)

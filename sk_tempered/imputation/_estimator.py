@@ -1,17 +1,18 @@
 """Imputation of tables with columns of mixed types."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin, clone
 from sklearn.impute import MissingIndicator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sk_tempered._base import atomic
+from sk_tempered._table import Table
 from sk_tempered._typing import Array, MatrixLike, RandomStateLike
 from sk_tempered._utils.threads import threads
 from sk_tempered._utils.validation import (
@@ -20,20 +21,27 @@ from sk_tempered._utils.validation import (
     check_option,
     make_generator,
 )
-from sk_tempered._utils.warnings import warn
 from sk_tempered.completion._base import LowRankEstimator
 from sk_tempered.completion._solver.moments import FullMoments
 from sk_tempered.completion._solver.noise import ColumnNoise
 from sk_tempered.imputation._reading import (
     code_table,
+    find_ids,
     learn_table,
     read_bound,
     read_source,
 )
 from sk_tempered.imputation._sampling import draw_tables
-from sk_tempered.imputation._training import MAX_FULL_WIDTH, train
+from sk_tempered.imputation._training import train
 from sk_tempered.imputation._variables import TEMPORAL, Variable
-from sk_tempered.imputation._writing import as_floats, as_objects, as_source, with_marks
+from sk_tempered.imputation._writing import (
+    as_floats,
+    as_objects,
+    as_sources,
+    with_marks,
+)
+
+_FEWEST_CELLS = 5
 
 
 class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
@@ -55,14 +63,17 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
     prior_shape, prior_rate : float, default=1.0 and 0.01
         The Gamma prior on the precision of each component, for standardised columns.
     covariance : {"auto", "full", "low_rank"}, default="auto"
-        Whether to go on to a full covariance, which proper draws need. ``"auto"`` does
-        for up to 200 features, where a categorical column counts its levels less one.
-        Beyond that its draws come with a warning.
-        The full form keeps a copy of the table that it was fitted on.
+        Whether to go on to a full covariance. ``"auto"`` does for up to 200 features,
+        where up to ten labels count as one less. The imputer keeps a copy of its table
+        for the draws, except with ``"low_rank"``: that draws from the table given.
     column_types : mapping or None, default=None
         Types for some columns, by name or position: ``"continuous"``, ``"positive"``,
         ``"count"``, ``"binary"``, ``"ordered"`` or ``"categorical"``. The others' types
         are read from their dtypes and their values.
+    random_effects : list or None, default=None
+        Columns of ids, by name or position, that put the rows in groups. Each gives
+        every other column a random intercept. A text or categorical column of over ten
+        labels that repeat does so anyway.
     missing_values : float, str or None, default=np.nan
         A value that marks a missing cell. NaN, None and ``pd.NA`` always do.
     min_value, max_value : float, array-like or mapping, default=-inf, inf
@@ -90,13 +101,13 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
     Attributes
     ----------
     column_types_ : list of str
-        The type of each column.
+        The type of each column, which may also be ``"date"`` or ``"duration"``.
     categories_ : list of list or None
         Each column's labels, in their order, or None if it holds plain numbers.
     covariance_ : {"full", "low_rank"}
         The form that was fitted.
     outliers_ : ndarray of shape (n_outliers, 2)
-        Row and column positions of the wild cells, which the fit left out.
+        Row and column positions of the outliers, which the fit left out.
     n_components_ : int
         Number of components kept. It is no estimate of the rank: in a narrow table,
         spare components stand in for single columns' noise, at no cost in accuracy.
@@ -148,6 +159,7 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
         prior_rate: float = 0.01,
         covariance: str = "auto",
         column_types: Mapping[Any, str] | None = None,
+        random_effects: Sequence[Any] | None = None,
         missing_values: Any = np.nan,
         min_value: ArrayLike | Mapping[Any, float] = -np.inf,
         max_value: ArrayLike | Mapping[Any, float] = np.inf,
@@ -165,6 +177,7 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
         self.prior_rate = prior_rate
         self.covariance = covariance
         self.column_types = column_types
+        self.random_effects = random_effects
         self.missing_values = missing_values
         self.min_value = min_value
         self.max_value = max_value
@@ -198,13 +211,17 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
         check_option("covariance", self.covariance, ("auto", "full", "low_rank"))
         rng = make_generator(self.random_state)
         source = read_source(self, X, reset=True)
-        table, columns = learn_table(source, self.missing_values, self.column_types)
+        ids = find_ids(self.random_effects, source.header)
+        table, columns = learn_table(
+            source, self.missing_values, self.column_types, ids
+        )
         self._header = source.header
         self._bounds(columns)
         with threads(self.n_jobs) as workers:
-            self._model, solution, wild = train(
+            self._model, solution, outliers = train(
                 table,
                 columns,
+                ids,
                 self.covariance,
                 self.alpha,
                 self.max_rank,
@@ -214,7 +231,7 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
             )
         self.column_types_ = [column.type for column in columns]
         self.covariance_ = "low_rank" if self._model.normal is None else "full"
-        self.outliers_ = np.argwhere(wild)
+        self.outliers_ = np.argwhere(outliers)
         self.noise_variance_ = self._model.unexplained_variance()
         self.n_components_ = self._model.factors.rank
         self._marked = None
@@ -257,7 +274,8 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
         -------
         filled : ndarray or DataFrame of shape (n_samples, n_features_out)
             ``X`` with posterior means in its missing cells, or the likeliest labels,
-            then any indicators. If a column holds text, it is a frame with the dtypes
+            then any indicators. If a column holds labels or dates, it is a
+            frame with the dtypes
             of ``X``, so that means of integers and booleans are rounded.
         std : ndarray of shape (n_samples, n_features)
             Standard deviations of the missing values, noise included, and 0 for the
@@ -273,16 +291,14 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
         holes = np.isnan(table)
         with threads(self.n_jobs) as workers:
             values, std = model.predict(table, return_std, workers)
-            if self.sample_posterior:
-                self._warn_if_too_wide()
-                rng = make_generator(self.random_state)
-                values = draw_tables(model, table, 1, None, bounds, rng, workers)[0]
         values = np.where(holes, values.clip(*bounds), table)
+        if self.sample_posterior:
+            _, [values], columns = self._draw(source, table, 1, None, self.random_state)
         is_array = source.header.labels is None
         if self._returns_floats or (is_array and all(map(_is_number, columns))):
             filled = as_floats(source, values, columns)
         else:
-            filled = as_source(source, holes, values, columns)
+            [filled] = as_sources(source, holes, values[None], columns)
         if self._marked is not None:
             names = self.get_feature_names_out()[len(columns) :]
             filled = with_marks(filled, names, holes[:, self._marked].astype(float))
@@ -313,8 +329,8 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
         as_frame : bool, default=False
             Whether to return frames like ``X``, with its index, names and dtypes.
         n_steps : int or None, default=None
-            Length of the Markov chain behind each table. By default it is from 10 to
-            200, by how much information is missing. The low-rank form needs no chain.
+            Steps of the Markov chain between two tables. By default they are from 5 to
+            100, by how much information is missing.
 
         Returns
         -------
@@ -325,17 +341,14 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
         check_is_fitted(self)
         check_count("n", n)
         check_count("n_steps", n_steps, also=[None])
-        columns, rng = self._model.columns, make_generator(random_state)
-        source, bounds = read_source(self, X, reset=False), self._bounds(columns)
-        table = code_table(source, self.missing_values, columns)
+        source = read_source(self, X, reset=False)
         if as_frame and source.header.labels is None:
             raise ValueError("as_frame=True needs X to be a data frame.")
-        self._warn_if_too_wide()
-        with threads(self.n_jobs) as workers:
-            draws = draw_tables(self._model, table, n, n_steps, bounds, rng, workers)
+        table = code_table(source, self.missing_values, self._model.columns)
+        table, draws, columns = self._draw(source, table, n, n_steps, random_state)
         if not as_frame and all(map(_is_number, columns)):
             return as_floats(source, draws, columns)
-        frames = [as_source(source, np.isnan(table), draw, columns) for draw in draws]
+        frames = as_sources(source, np.isnan(table), draws, columns)
         return frames if as_frame else np.array(list(map(as_objects, frames)))
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
@@ -361,20 +374,30 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
-    def _warn_if_too_wide(self) -> None:
-        """Warn of draws from the low-rank form, unless the user chose it."""
-        model = self._model  # 0.2.0's has no screen, and a warning of its own
-        if self.covariance == "auto" and model.normal is None and model.screen:
-            width = sum(column.width for column in model.columns)
-            if width > MAX_FULL_WIDTH:
-                warn(
-                    f"With {width:,} features, over {MAX_FULL_WIDTH}, the imputer kept "
-                    "the low-rank form. Its draws carry only the relations that run "
-                    "through its factors, so pooled estimates can be biased, and 95% "
-                    "intervals can cover half the time or less. Impute fewer columns, "
-                    'or fit with covariance="full". Set covariance="low_rank" to '
-                    "accept these draws."
+    def _draw(
+        self,
+        source: Table,
+        table: Array,
+        n: int,
+        n_steps: int | None,
+        seed: RandomStateLike,
+    ) -> tuple[Array, Array, list[Variable]]:
+        """Return a table, ``n`` draws of it, and the columns that both are coded by."""
+        model = self._model
+        if model.table is None:  # so the draws must learn from the rows at hand
+            counts = np.sum(~np.isnan(table), axis=0)[model.owners]
+            if (counts < _FEWEST_CELLS).any():
+                raise ValueError(
+                    "This imputer kept no table, so it draws from the one that it is "
+                    f"given, which needs {_FEWEST_CELLS} cells in each column. "
+                    'Fit it again with covariance="auto".'
                 )
+            model = clone(self).set_params(covariance="auto").fit(source)._model
+            table = code_table(source, self.missing_values, model.columns)
+        bounds, rng = self._bounds(model.columns), make_generator(seed)
+        with threads(self.n_jobs) as workers:
+            draws = draw_tables(model, table, n, n_steps, bounds, rng, workers)
+        return table, draws, model.columns
 
     def _bounds(self, columns: list[Variable]) -> Array:
         """Return a row of lower bounds and a row of upper ones."""

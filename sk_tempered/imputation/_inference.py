@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 
 from sk_tempered._table import Column
 from sk_tempered._typing import Array
@@ -16,8 +16,8 @@ from sk_tempered.imputation._variables import (
 
 TYPES = "continuous", "positive", "count", "binary", "ordered", "categorical"
 
-_MAX_GROUPS = 20  # of ordered values
-_MAX_INDICATORS = 50  # of one categorical column
+_MAX_ORDERED = 20  # distinct numbers, in a column of that type
+_FEW = 10  # labels, each of which gets an indicator
 _MAX_SUPPORT = 256  # numbers kept to describe a column
 _ENOUGH = 10  # observed cells, to conclude anything from what they have in common
 _POWERS = 0.0, 0.25, 0.5
@@ -59,7 +59,7 @@ def infer_variable(
     if wanted is None:
         distinct = np.unique(values)
         if np.isin(distinct, (0, 1)).all() or 5 * len(distinct) <= min(
-            len(values), 5 * _MAX_GROUPS
+            len(values), 5 * _MAX_ORDERED
         ):
             kind = "binary" if len(distinct) == 2 else "ordered"
             return _discrete(column, values, None, kind)
@@ -72,7 +72,7 @@ def _by_shape(
     column: Column, values: Array, kind: str, lower: float, upper: float, whole: bool
 ) -> Variable:
     """Choose a normal law, one for a power of the values, or no law but their own."""
-    quantiles = _thinned(values)
+    quantiles = thinned(values)
     cut = len(quantiles) // 50 + 1  # so that a few wild cells have no say
     body = quantiles[cut:-cut]
     if _largest_heap(values) >= max(5, len(values) / 20) or body[0] == body[-1]:
@@ -83,15 +83,12 @@ def _by_shape(
     mean, std = np.mean(body / unit), np.std(body / unit)
     skewness = np.mean(((body / unit - mean) / std) ** 3)
     if skewness < 0.25 + 2 / np.sqrt(len(values)):
-        margin = min(mean, upper / unit - mean) / std
-        if ndtr(-margin) > 0.015 and len(values) >= 5 * _ENOUGH:  # as a uniform law
-            return _discrete(column, values, None, kind)
         return Continuous(kind, lower, upper, whole)
     shift = 0.5 if whole else 0.0 if values[0] else values[values > 0][0] / 2
     scores = ndtri((np.arange(len(quantiles)) + 0.5) / len(quantiles))[cut:-cut]
     fits = [np.corrcoef(scores, bend((body + shift) / unit, p))[0, 1] for p in _POWERS]
     power = _POWERS[np.argmax(fits)]
-    return Continuous(kind, lower, upper, whole, power, shift, quantiles)
+    return Continuous(kind, lower, upper, whole, power, shift, quantiles, values[-1])
 
 
 def _largest_heap(values: Array) -> int:
@@ -107,7 +104,8 @@ def bend(values: Array, power: float) -> Array:
     return values**power if power else np.log(values)
 
 
-def _thinned(values: Array) -> Array:
+def thinned(values: Array) -> Array:
+    """Return evenly spaced quantiles of sorted values."""
     size = min(len(values), _MAX_SUPPORT)
     return values[((np.arange(size) + 0.5) * len(values) / size).astype(np.intp)]
 
@@ -127,26 +125,10 @@ def _discrete(
             f"Column {column.name!r} is 'binary' but holds {len(support)} values."
         )
     if kind == "categorical":
-        # Labels too rare to learn from, such as names, share the last group.
-        rank = np.argsort(np.argsort(-counts, kind="stable"))
-        common = np.sum(counts >= (1 if len(counts) <= _ENOUGH else 5))
-        groups = np.minimum(rank, min(int(common), _MAX_INDICATORS))
-        return Categorical(kind, labels, support, counts, groups)
+        groups = np.argsort(np.argsort(-counts, kind="stable"))
+        return Categorical(
+            kind, labels, support, counts, groups * (len(counts) <= _FEW)
+        )
     if labels is None and len(support) > _MAX_SUPPORT:
-        values = _thinned(values)
-    return grouped(kind, labels, values)
-
-
-def grouped(kind: str, labels: list[Any] | None, values: Array) -> Ordered:
-    """Describe ordered values, in groups if they are many.
-
-    Groups lie between equal counts, which would blur the tails, and equal widths.
-    """
-    support, counts = np.unique(values, return_counts=True)
-    groups = np.arange(len(support))
-    if len(support) > _MAX_GROUPS:
-        by_count = (np.cumsum(counts) - counts / 2) / counts.sum()
-        by_width = np.interp(support, support[[3, -4]], [0.0, 1.0])
-        places = (_MAX_GROUPS * (by_count + by_width) / 2).astype(int)
-        groups = np.unique(places, return_inverse=True)[1]
-    return Ordered(kind, labels, support, counts, groups)
+        support, counts = np.unique(thinned(values), return_counts=True)
+    return Ordered(kind, labels, support, counts)

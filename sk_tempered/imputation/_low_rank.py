@@ -148,17 +148,14 @@ class Factors:
         errors = rows - self.predict(rows, False, workers)[0]
         return np.where(np.isnan(rows), 0.0, errors / np.sqrt(self.noise))
 
-    def draw(
-        self, rows: Array, n: int, rng: np.random.Generator, workers: Workers
-    ) -> Array:
-        """Draw every cell ``n`` times, less its noise."""
-        all_loadings = [self.loadings.draw(rng) for _ in range(n)]
-        draws = np.zeros((n, *rows.shape))
-        for block in spans(len(rows), _ROWS_PER_BLOCK):
-            scores = self._scores(rows[block], workers)
-            for draw, loadings in zip(draws, all_loadings, strict=True):
-                draw[block] = scores.draw(rng) @ loadings.T
-        return draws
+    def distances(self, rows: Array, workers: Workers) -> Array:
+        """Return the squared Mahalanobis distance of each row's observed cells."""
+        errors = rows - self.predict(rows, False, workers)[0]
+        return np.nansum(rows * errors / self.noise, axis=1)
+
+    def scores(self, rows: Array, workers: Workers) -> Array:
+        """Return the mean of each row's factors."""
+        return self._scores(rows, workers).mean[:, FACTORS]
 
     def _scores(self, rows: Array, workers: Workers) -> Moments:
         if not rows.shape[1]:

@@ -1,47 +1,61 @@
-"""A fitted table: its columns' types, the law of their features, and its estimates."""
+"""A fitted table: its columns, their features' joint distribution, and estimates."""
 
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import numpy as np
+from scipy.special import softmax
 
 from sk_tempered._storage import record
 from sk_tempered._table.inputs import check_no_overflow
 from sk_tempered._typing import Array
 from sk_tempered._utils.threads import Workers
+from sk_tempered.imputation._groups import Grouping, share_constants
 from sk_tempered.imputation._low_rank import Factors, Scaling
 from sk_tempered.imputation._normal import Normal
-from sk_tempered.imputation._outliers import Screen
-from sk_tempered.imputation._variables import Variable, feature_spans, features_of
+from sk_tempered.imputation._outliers import OutlierFilter
+from sk_tempered.imputation._variables import (
+    Categorical,
+    Continuous,
+    Variable,
+    feature_spans,
+    features_of,
+)
 
 
 @record("imputer.model")
 @dataclass(frozen=True, eq=False)
 class Model:
-    """The low-rank form has ``factors`` alone.
+    """The low-rank form has ``factors`` alone, and the full form adds a ``normal``.
 
-    The full form adds a ``normal``, and the ``table`` that it was fitted on, which the
-    draws of its parameters need. A model stored by 0.2.0 has no ``screen``.
+    Draws need the ``table`` that it was fitted on.
     """
 
     columns: list[Variable]
     scaling: Scaling
     factors: Factors
-    screen: Screen | None = None
+    screen: OutlierFilter | None = None
     normal: Normal | None = None
     table: Array | None = None
+    groupings: list[Grouping] = field(default_factory=list)
+
+    @cached_property
+    def owners(self) -> Array:
+        """The column behind each standardised feature."""
+        widths = [variable.width for variable in self.columns]
+        return np.repeat(np.arange(len(widths)), widths)[self.scaling.varying]
 
     def rows(self, table: Array, workers: Workers) -> Array:
-        """Return the standardised features, with NaN for wild cells too."""
+        """Return the standardised features, with NaN for outliers too."""
         rows = self.scaling.standardise(features_of(table, self.columns))
-        wild = self.wild(rows, workers)
+        outliers = self.outliers(rows, workers)
         # Where nothing else is left, the row's own word is better than none.
-        wild[(wild | np.isnan(rows)).all(axis=1)] = False
-        rows[wild] = np.nan
+        outliers[(outliers | np.isnan(rows)).all(axis=1)] = False
+        rows[outliers] = np.nan
         return rows
 
-    def wild(self, rows: Array, workers: Workers) -> Array:
-        """Mark the wild cells among standardised features."""
+    def outliers(self, rows: Array, workers: Workers) -> Array:
+        """Mark the outliers among standardised features."""
         if self.screen is None or not np.isfinite(self.screen.thresholds).any():
             return np.zeros(rows.shape, bool)
         law = self.normal or self.factors
@@ -49,40 +63,66 @@ class Model:
 
     def by_column(self, marks: Array) -> Array:
         """Turn marks on the standardised features into marks on the table's cells."""
-        owners = np.repeat(
-            np.arange(len(self.columns)), [c.width for c in self.columns]
-        )
         cells = np.zeros((len(marks), len(self.columns)), bool)
         rows, features = np.nonzero(marks)
-        cells[rows, owners[self.scaling.varying][features]] = True
+        cells[rows, self.owners[features]] = True
         return cells
 
     def moments(
         self, rows: Array, with_std: bool, workers: Workers
     ) -> tuple[Array, Array]:
-        """Return the missing features' means and, if asked, standard deviations."""
+        """Return the rows with means filled in and, if asked, their variances."""
         with np.errstate(over="ignore", invalid="ignore"):
-            if self.normal is None:
-                mean, variance = self.factors.predict(rows, with_std, workers)
-            else:
-                mean, variance = self.normal.predict(rows, self.factors.rank, workers)
-            mean, std = self.scaling.values(mean), self.scaling.deviations(variance)
-        check_no_overflow(mean)
-        if with_std:
-            check_no_overflow(std)
-        return mean, std
+            if self.normal is not None:
+                return self.normal.predict(rows, self.factors.rank, workers)
+            mean, variance = self.factors.predict(rows, with_std, workers)
+        return np.where(np.isnan(rows), mean, rows), variance
 
     def predict(
         self, table: Array, with_std: bool, workers: Workers
     ) -> tuple[Array, Array]:
         """Return an estimate of each missing cell and, if asked, its deviation."""
-        mean, std = self.moments(self.rows(table, workers), with_std, workers)
-        values, deviations = table.copy(), np.zeros(table.shape)
+        table = share_constants(self.groupings, table)
+        rows, values = self.rows(table, workers), table.copy()
+        shifts = sum((g.shifts(table) for g in self.groupings), np.zeros(rows.shape))
+        centred, variance = self.moments(rows - shifts, True, workers)
+        for grouping in self.groupings:
+            variance *= grouping.unexplained(table)
+        with np.errstate(over="ignore", invalid="ignore"):
+            mean = self.scaling.values(centred + shifts)
+            std = self.scaling.deviations(variance)
+        check_no_overflow(mean)
+        if with_std:
+            check_no_overflow(std)
+        deviations = np.zeros(table.shape)
         for j, span in enumerate(feature_spans(self.columns)):
-            holes = np.flatnonzero(np.isnan(table[:, j]))
-            estimates = self.columns[j].estimate(mean[holes, span], std[holes, span])
-            values[holes, j], deviations[holes, j] = estimates
-        return values, deviations
+            variable, holes = self.columns[j], np.flatnonzero(np.isnan(table[:, j]))
+            moments = mean[holes, span], std[holes, span]
+            if isinstance(variable, Categorical):
+                chances = self._chances(
+                    j, moments[0], rows[holes], shifts[holes], workers
+                )
+                values[holes, j], deviations[holes, j] = variable.likeliest(chances)
+            else:
+                values[holes, j], deviations[holes, j] = variable.estimate(*moments)
+        for grouping in self.groupings:
+            holes = np.flatnonzero(np.isnan(table[:, grouping.column]))
+            unknown = np.isnan(rows[holes]).sum(axis=1) / max(rows.shape[1], 1)
+            values[holes, grouping.column] = grouping.likeliest(
+                centred[holes], unknown, table[holes]
+            )
+        return share_constants(self.groupings, table, values), deviations
+
+    def start(self, table: Array, bounds: Array, workers: Workers) -> Array:
+        """Fill the holes with values that their columns can hold, for a chain."""
+        cells = self.predict(table, False, workers)[0]
+        for j, variable in enumerate(self.columns):
+            holes = np.isnan(table[:, j])
+            if isinstance(variable, Continuous):
+                cells[holes, j] = cells[holes, j].clip(*variable.bounds(*bounds[:, j]))
+            else:
+                cells[holes, j] = variable.nearest(cells[holes, j].clip(*bounds[:, j]))
+        return cells
 
     def unexplained_variance(self) -> Array:
         """Return the variance of each column's features, given all the others."""
@@ -93,3 +133,29 @@ class Model:
         with np.errstate(over="ignore"):
             variance = self.scaling.deviations(variance) ** 2
         return np.array([variance[span].sum() for span in feature_spans(self.columns)])
+
+    def _chances(
+        self, j: int, means: Array, rows: Array, shifts: Array, workers: Workers
+    ) -> Array:
+        """Return the probabilities of column j's labels, by discriminant analysis.
+
+        The indicators' own means would do for two labels, but with more they mask one
+        that lies between the others.
+        """
+        variable, own = self.columns[j], self.owners == j
+        assert isinstance(variable, Categorical)
+        if not (2 <= variable.width == own.sum() and len(rows)):
+            shares = np.column_stack([1 - means.sum(axis=1), means]).clip(0, 1)
+            return shares / shares.sum(axis=1, keepdims=True)
+        span, law = feature_spans(self.columns)[j], self.normal or self.factors
+        points = np.eye(variable.width + 1)[:, 1:] - self.scaling.offset[span]
+        logits = []
+        for point, count in zip(
+            points / self.scaling.scale[span], variable.group_counts, strict=True
+        ):
+            told = np.vstack([rows - shifts, np.full(rows.shape[1], np.nan)])
+            told[:, own] = point
+            told[:-1, own] -= shifts[:, own]
+            distance = law.distances(told, workers)
+            logits.append(np.log(count) + (distance[-1] - distance[:-1]) / 2)
+        return softmax(np.transpose(logits), axis=1)

@@ -17,7 +17,7 @@ from sk_tempered._kernels.missing_cells import deleted_residuals, fill_means
 from sk_tempered._storage import record
 from sk_tempered._typing import Array
 from sk_tempered._utils.threads import Workers, spans
-from sk_tempered.imputation._rules import yield_to_rules
+from sk_tempered.imputation._rules import doubt_rare_cells, yield_to_rules
 
 #: Added to standardised variances, so that an exact rule leaves them invertible.
 JITTER = 1e-10
@@ -64,11 +64,10 @@ class Normal:
         """Return the rows with means filled in."""
         return self.conditional(rows, workers)[0] + self.mean
 
-    def draw(self, rows: Array, rng: np.random.Generator) -> Array:
-        """Return the rows with draws filled in, by Matheron's rule."""
-        free = rng.normal(size=rows.shape) @ np.linalg.cholesky(self.covariance).T
-        return np.where(
-            np.isnan(rows), free + self.filled(rows - free, Workers()), rows
+    def distances(self, rows: Array, workers: Workers) -> Array:
+        """Return the squared Mahalanobis distance of each row's observed cells."""
+        return np.sum(
+            (self.conditional(rows, workers)[0] @ self.whitener.T) ** 2, axis=1
         )
 
     def residuals(self, rows: Array, workers: Workers) -> Array:
@@ -153,7 +152,10 @@ def fit_normal(
     pairs = alpha * np.sum(observed.mean(axis=1) ** 2)
     ratios = eigvalsh(covariance, prior).clip(0, width)
     normal = replace(normal, prior=prior, weight=_best_weight(ratios, pairs))
-    return run_em(normal, rows, alpha, max_iter, tol, workers)
+    normal, converged = run_em(normal, rows, alpha, max_iter, tol, workers)
+    return replace(
+        normal, covariance=doubt_rare_cells(normal.covariance, rows)
+    ), converged
 
 
 def run_em(

@@ -43,7 +43,7 @@ def far_limits(features: Array, judged: Array) -> tuple[Array, Array]:
 
 @record("imputer.screen")
 @dataclass(frozen=True, eq=False)
-class Screen:
+class OutlierFilter:
     """Finds wild cells among standardised features."""
 
     medians: Array

@@ -1,7 +1,8 @@
 """From the user's table to one of floats, with its labels coded."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -16,7 +17,7 @@ from sk_tempered._utils.lazy import refuse_dask
 from sk_tempered._utils.validation import check_memory, check_option
 from sk_tempered._utils.warnings import warn
 from sk_tempered.imputation._inference import TYPES, infer_variable
-from sk_tempered.imputation._variables import Variable
+from sk_tempered.imputation._variables import Categorical, Variable
 
 _COPIES = 12  # of a table, at a fit's peak
 _NUMERIC = "continuous", "positive", "count"
@@ -33,16 +34,21 @@ def read_source(imputer: Any, X: MatrixLike, reset: bool) -> Table:
 
 
 def learn_table(
-    source: Table, marker: Any, column_types: Any
+    source: Table, marker: Any, column_types: Any, ids: Collection[int]
 ) -> tuple[Array, list[Variable]]:
     """Return the table to fit, and the type of each column."""
     types = _wanted_types(column_types, source.header)
     table, variables = np.empty((source.n_rows, source.header.width)), []
     for j in range(source.header.width):
         column = _without(source.column(j), marker)
-        labels = _labels(column, types.get(j))
+        labels = _labels(column, "id" if j in ids else types.get(j))
         table[:, j] = cells = _code(column, labels)
-        variables.append(infer_variable(column, cells, labels, types.get(j)))
+        variable = infer_variable(
+            column, cells, labels, "categorical" if j in ids else types.get(j)
+        )
+        if j in ids and isinstance(variable, Categorical):
+            variable = replace(variable, groups=0 * variable.groups)
+        variables.append(variable)
     return table, variables
 
 
@@ -60,6 +66,19 @@ def code_table(source: Table, marker: Any, variables: list[Variable]) -> Array:
                 "nothing about their rows."
             )
     return table
+
+
+def find_ids(random_effects: Any, header: Header) -> list[int]:
+    """Return the positions of the columns that ``random_effects`` names."""
+    if random_effects is None:
+        return []
+    if isinstance(random_effects, str | Mapping) or not isinstance(
+        random_effects, Collection
+    ):
+        raise ValueError(
+            f"random_effects must be a list of columns; got {random_effects!r}."
+        )
+    return [header.find(key, "One of random_effects") for key in random_effects]
 
 
 def read_bound(setting: str, bound: Any, header: Header, default: float) -> Array:
@@ -130,9 +149,9 @@ def _labels(column: Column, wanted: str | None) -> list[Any] | None:
     if column.declared_levels is not None:
         return column.declared_levels.tolist() or None
     is_number, levels = column.kind == "number", column.factorize()[1]
-    if levels.dtype != object:
+    if levels.dtype != object and wanted != "id":
         return None
-    if wanted != "categorical":
+    if wanted not in ("categorical", "id"):
         # Leading zeros mark digits as a code, such as "02139".
         padded = any(re.fullmatch(r"0\d+", str(level)) for level in levels)
         if is_number and (wanted or not padded):

@@ -13,6 +13,7 @@ from sk_tempered._typing import Array
 _SUSPECT = 0.5  # a contrast with less of its prior variance may be a rule
 _CUTS = 0.0, 0.003, 0.03, 0.1  # weights in a contrast, to take as zero
 _FALSE_ALARM = 1e-3
+_FEW = 10  # cells
 
 
 def yield_to_rules(prior: Array, covariance: Array, rows: Array) -> Array:
@@ -35,6 +36,19 @@ def yield_to_rules(prior: Array, covariance: Array, rows: Array) -> Array:
         removed = prior[:, group] @ contrasts[:, rules]
         prior = prior - removed * (1 - ratios[rules].clip(0) / edge) @ removed.T
     return prior
+
+
+def doubt_rare_cells(covariance: Array, rows: Array) -> Array:
+    """Weaken the correlations of features that are constant but for a few cells.
+
+    Whatever is odd in those few rows predicts them exactly, by coincidence.
+    """
+    seen, ranked = np.sum(~np.isnan(rows), axis=0), np.sort(rows, axis=0)
+    odd = seen - np.sum(rows == ranked[seen // 2, np.arange(len(seen))], axis=0)
+    trust = np.where(
+        odd < np.minimum(seen / 4, _FEW), 1 - 1 / np.maximum(odd, 1) ** 2, 1
+    )
+    return covariance * (np.outer(trust, trust) + np.diag(1 - trust**2))
 
 
 def _involved(weights: Array, observed: Array) -> Array:

@@ -1,27 +1,22 @@
-"""Completed tables, drawn from either form of the model."""
+"""Completed tables, from one chain that runs on between them."""
 
 import numpy as np
-from scipy.stats import truncnorm
 
 from sk_tempered._table.inputs import check_no_overflow
 from sk_tempered._typing import Array
-from sk_tempered._utils.threads import Workers, spans
+from sk_tempered._utils.threads import Workers
 from sk_tempered._utils.validation import check_memory
 from sk_tempered._utils.warnings import warn, warn_unconverged
-from sk_tempered.imputation._chain import Chain, Parameters
+from sk_tempered.imputation._chain import truncated_normal
+from sk_tempered.imputation._groups import share_constants
 from sk_tempered.imputation._model import Model
-from sk_tempered.imputation._target import Target
-from sk_tempered.imputation._variables import (
-    Categorical,
-    Continuous,
-    Variable,
-    choose,
-    feature_spans,
-    features_of,
-)
+from sk_tempered.imputation._sampler import Sampler
+from sk_tempered.imputation._variables import Continuous, feature_spans
 
-_FEWEST_STEPS, _MOST_STEPS = 10, 200
-_SETTLING_STEPS, _MOST_STRETCHES = 4, 20
+_FEWEST_STEPS, _MOST_STEPS = 5, 100  # between two tables
+_MEMORY = 0.03  # the correlation that they may keep
+_BURN_IN = 4  # times those steps
+_SPARSEST = 200  # columns, which set the number of steps
 # A chain for new rows keeps this many fitted rows for each, and no fewer in all.
 _FITTED_PER_NEW, _FEWEST_FITTED = 20, 5000
 
@@ -36,188 +31,91 @@ def draw_tables(
     workers: Workers,
 ) -> Array:
     """Return ``n`` copies of the table, each with draws in its missing cells."""
-    copies = (2 * n if model.normal else 4 * n) + 12 * workers.size
-    needed = 8 * copies * len(table) * len(model.scaling.offset)
+    needed = 8 * (2 * n + 12) * len(table) * (len(model.owners) + table.shape[1])
     check_memory(
         f"{n:,} tables of {len(table):,} rows", needed, "Draw fewer at a time."
     )
-    if model.screen is None:
-        warn(
-            "This imputer was fitted by sk_tempered 0.2.0 or earlier. Its draws ignore "
-            "the columns' types, and intervals pooled from them are biased and too "
-            "narrow. Fit it again for proper draws."
-        )
-        _, draws = _low_rank_features(model, table, n, rng, workers)
-        return np.where(np.isnan(table), draws.clip(*bounds), table)
-    if model.normal is None:
-        draws = _from_factors(model, table, n, bounds, rng, workers)
-    else:
-        draws = _from_chains(model, table, n, n_steps, bounds, rng, workers)
-    for j, span in enumerate(feature_spans(model.columns)):
-        holes, column = np.isnan(table[:, j]), model.columns[j]
-        cells = draws[:, holes, j]
-        if not (column.width and model.scaling.varying[span].all()):
-            cells = _alone(model, column, span, cells.shape, bounds[:, j], rng)
-        draws[:, :, j] = table[:, j]
-        draws[:, holes, j] = column.held(cells, *bounds[:, j])
+    draws, holes = np.full((n, *table.shape), np.nan), np.isnan(table)
+    if holes.any() and (len(model.owners) or model.groupings):
+        rows, n_fitted, wanted = _rows(model, table, rng, workers)
+        n_steps = n_steps or _steps_needed(model, rows[:n_fitted])
+        sampler = Sampler(model, rows, n_fitted, bounds, rng, workers)
+        for k in range(1 - _BURN_IN, n):
+            for _ in range(n_steps):
+                sampler.step()
+            if k >= 0:
+                draws[k] = sampler.values()[wanted]
+    for j in np.flatnonzero(holes.any(axis=0)):
+        cells = draws[:, holes[:, j], j]
+        if np.isnan(cells).all():
+            cells = _alone(model, j, cells.size, bounds[:, j], rng).reshape(cells.shape)
+        draws[:, holes[:, j], j] = model.columns[j].held(cells, *bounds[:, j])
+    for drawn in draws:
+        drawn[:] = share_constants(model.groupings, table, drawn)
     check_no_overflow(draws)
-    _warn_of_made_up_cells(model, table)
     return draws
 
 
-def _warn_of_made_up_cells(model: Model, table: Array) -> None:
-    columns = [
-        j
-        for j, span in enumerate(feature_spans(model.columns))
-        if model.scaling.unmeasured[span].any() and np.isnan(table[:, j]).any()
-    ]
-    if columns:
-        warn(
-            f"The columns at positions {columns} had one observed cell in "
-            "fit, or none, so their draws mean nothing. Drop them."
-        )
+def _rows(
+    model: Model, table: Array, rng: np.random.Generator, workers: Workers
+) -> tuple[Array, int, Array]:
+    """Return the chain's rows, how many inform it, and where the table's are.
 
-
-def _from_chains(
-    model: Model,
-    table: Array,
-    n: int,
-    n_steps: int | None,
-    bounds: Array,
-    rng: np.random.Generator,
-    workers: Workers,
-) -> Array:
+    Outliers and unseen labels are holes to it.
+    """
     assert model.table is not None
     fitted, new = model.table, table
+    enough = max(_FITTED_PER_NEW * len(table), _FEWEST_FITTED)
     if np.array_equal(fitted, table, equal_nan=True):
         new = table[:0]
-    elif len(fitted) > (enough := max(_FITTED_PER_NEW * len(table), _FEWEST_FITTED)):
+    elif len(fitted) > enough and not model.groupings:
         fitted = fitted[rng.choice(len(fitted), enough, replace=False)]
-    rows = model.scaling.standardise(features_of(fitted, model.columns))
-    rows[model.wild(rows, workers)] = np.nan
+    rows = share_constants(model.groupings, np.vstack([fitted, new]))
+    rows[model.by_column(np.isnan(model.rows(rows, workers)))] = np.nan
     # Empty rows inform nothing and would slow the chain, so they follow as new ones do.
-    informs = np.append(~np.isnan(rows).all(axis=1), np.zeros(len(new), bool))
-    rows = np.vstack([rows, model.rows(new, workers)])
-    model.moments(rows[len(fitted) :], True, workers)  # refuses rows that overflow
+    informs = ~np.isnan(rows).all(axis=1) & (np.arange(len(rows)) < len(fitted))
     order = np.argsort(~informs, kind="stable")
-    wanted = np.argsort(order)[-len(table) :]
-    both = np.vstack([fitted, new])[order]
-    target = Target.build(model, both, rows[order], int(informs.sum()), bounds, workers)
-
-    pilot, *streams = np.random.default_rng(rng.integers(2**63, size=2)).spawn(n + 1)
-    n_steps = n_steps or _steps_needed(target, pilot, workers)
-    start = _burn_in(target, n_steps, pilot)
-    draws = np.empty((n, *table.shape))
-    for batch in spans(n, workers.size):
-        chains = workers.map(lambda stream: Chain(target, stream), streams[batch])
-        for _ in range(_SETTLING_STEPS if start else 0):
-            workers.map(lambda chain: chain.draw_cells(start), chains)
-        for _ in range(n_steps):
-            workers.map(Chain.step, chains)
-        draws[batch] = [chain.values()[wanted] for chain in chains]
-    return draws
+    return rows[order], int(informs.sum()), np.argsort(order)[-len(table) :]
 
 
-def _burn_in(
-    target: Target, n_steps: int, rng: np.random.Generator
-) -> Parameters | None:
-    """Return parameters for all chains' cells to settle under, if EM's won't do.
+def _steps_needed(model: Model, table: Array) -> int:
+    """Return the steps in which the chain forgets a table.
 
-    EM fits a normal law. With other types of column, a chain has some way to go from
-    there, so one runs ahead until its fit stops improving.
+    At each it keeps as much as the holes hide, and they hide most about the two columns
+    that are seen together least.
     """
-    if not (target.layout.curves or target.layout.discrete):
-        return None
-    chain, best = Chain(target, rng), -np.inf
-    for _ in range(_MOST_STRETCHES):
-        fit = 0.0
-        for _ in range(n_steps):
-            fit += (parameters := chain.step()).fit
-        if fit < best:
-            break
-        best = fit
-    return parameters
-
-
-def _steps_needed(target: Target, rng: np.random.Generator, workers: Workers) -> int:
-    """Return the steps after which little of the start is left, in standard errors."""
-    rate = np.clip(target.rate(rng, workers), 0.1, 0.9999)
-    if rate ** (2 * _MOST_STEPS) > 0.5:
+    holed = np.flatnonzero(np.isnan(table).any(axis=0))
+    seen = ~np.isnan(table[:, np.unique(model.owners)])
+    seen = seen[:, np.argsort(seen.sum(axis=0))[:_SPARSEST]].astype(np.float64)
+    rate = 1 - np.min(seen.T @ seen, initial=len(table)) / len(table)
+    if rate ** (_BURN_IN * _MOST_STEPS) > 0.5:
         warn_unconverged(
-            "The table says almost nothing about some of its relations, as when two "
-            "columns are seldom observed together, so the draws may vary too little. "
-            f"Drop the sparsest columns, or set sample's n_steps above {_MOST_STEPS}."
+            "Two columns are seldom observed together, so the table says almost "
+            "nothing about their relation, and the draws may vary too little. Drop "
+            f"the sparsest columns, or set sample's n_steps above {_MOST_STEPS}."
         )
-    left = min(0.1, 3 / np.sqrt(target.n_fitted))
-    return int(np.clip(np.log(left) / np.log(rate), _FEWEST_STEPS, _MOST_STEPS))
-
-
-def _low_rank_features(
-    model: Model, table: Array, n: int, rng: np.random.Generator, workers: Workers
-) -> tuple[Array, Array]:
-    """Draw every feature, without its noise and with it."""
-    rows = model.rows(table, workers)
-    means = model.scaling.values(model.factors.draw(rows, n, rng, workers))
-    return means, rng.normal(means, model.scaling.deviations(model.factors.noise))
-
-
-def _from_factors(
-    model: Model,
-    table: Array,
-    n: int,
-    bounds: Array,
-    rng: np.random.Generator,
-    workers: Workers,
-) -> Array:
-    """Draw normal features, and map them to values that their columns can hold."""
-    means, features = _low_rank_features(model, table, n, rng, workers)
-    scaling, draws = model.scaling, np.zeros((n, *table.shape))
-    noise = scaling.deviations(model.factors.noise)
-    for j, span in enumerate(feature_spans(model.columns)):
-        column, holes, k = model.columns[j], np.isnan(table[:, j]), span.start
-        if not (column.width and scaling.varying[span].all() and holes.any()):
-            continue
-        mean, cells = means[:, holes, span], features[:, holes, k]
-        scores = (cells - scaling.offset[k]) / scaling.scale[k]
-        if isinstance(column, Categorical):
-            groups = choose(column.probabilities(mean.reshape(-1, column.width)).T, rng)
-            cells = column.pick(groups.reshape(cells.shape), column.counts, rng)
-        elif isinstance(column, Continuous):
-            cells = column.match(scores) if column.power < 1 else cells
-            lower, upper = column.draw_bounds(*bounds[:, j])
-            if (outside := (cells < lower) | (cells > upper)).any():
-                cells[outside] = _truncated(
-                    mean[outside, 0], noise[k], lower, upper, rng
-                )
-        else:
-            cells = column.match(scores, column.allowed(*bounds[:, j]))
-        draws[:, holes, j] = cells
-    return draws
+    if any(getattr(model.columns[j], "power", 1) < 1 for j in holed):
+        rate **= 0.5  # a long tail holds more than its share of the information
+    steps = np.log(_MEMORY) / np.log(np.clip(rate, 0.1, 0.9999))
+    return int(np.clip(np.ceil(steps), _FEWEST_STEPS, _MOST_STEPS))
 
 
 def _alone(
-    model: Model,
-    column: Variable,
-    span: slice,
-    shape: tuple[int, ...],
-    bounds: Array,
-    rng: np.random.Generator,
+    model: Model, j: int, size: int, bounds: Array, rng: np.random.Generator
 ) -> Array:
     """Draw cells of a column that has no part in the model."""
-    if not isinstance(column, Continuous):
-        counts = column.allowed(*bounds)
-        return rng.choice(column.support, shape, p=counts / counts.sum())
-    mean = np.full(shape, model.scaling.offset[span.start])
-    std = model.scaling.scale[span.start]
-    return (
-        _truncated(mean, std, *column.draw_bounds(*bounds), rng)
-        if std and mean.size
-        else mean
-    )
-
-
-def _truncated(
-    mean: Array, std: float, lower: float, upper: float, rng: np.random.Generator
-) -> Array:
-    limits = (lower - mean) / std, (upper - mean) / std
-    return mean + std * truncnorm.ppf(rng.random(mean.shape), *limits)
+    variable, k = model.columns[j], feature_spans(model.columns)[j].start
+    if not isinstance(variable, Continuous):
+        return rng.choice(
+            variable.support, size, p=variable.counts / variable.counts.sum()
+        )
+    if model.scaling.unmeasured[k]:
+        warn(
+            f"The column at position {j} had one observed cell in fit, or none, so its "
+            "draws mean nothing. Drop it."
+        )
+    mean, std = np.full(size, model.scaling.offset[k]), model.scaling.scale[k]
+    if not std:
+        return mean
+    lower, upper = ((end - mean) / std for end in variable.draw_bounds(*bounds))
+    return mean + std * truncated_normal(lower, upper, rng)

@@ -1,5 +1,7 @@
 """From a table with NaN to a fitted model of it."""
 
+from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -10,15 +12,20 @@ from sk_tempered._utils.threads import Workers
 from sk_tempered._utils.validation import check_memory
 from sk_tempered._utils.warnings import warn
 from sk_tempered.completion._solver.ascent import Settings, Solution
+from sk_tempered.imputation._groups import (
+    find_groupings,
+    fit_intercepts,
+    share_constants,
+)
 from sk_tempered.imputation._low_rank import Scaling, fit_factors
 from sk_tempered.imputation._model import Model
 from sk_tempered.imputation._normal import fit_normal
-from sk_tempered.imputation._outliers import Screen, far_limits
+from sk_tempered.imputation._outliers import OutlierFilter, far_limits
 from sk_tempered.imputation._reading import check_table_room
 from sk_tempered.imputation._variables import Continuous, Variable, features_of
 
-MAX_FULL_WIDTH = 200  # features, for covariance="auto"
-_ROUNDS = 3  # of fitting, then looking for wild cells
+_MAX_FULL_WIDTH = 200  # features, for covariance="auto"
+_ROUNDS = 3  # of fitting, then looking for outliers
 _WITNESSES = 3  # columns that must tell rows apart, for equal rows to be copies
 _MATRICES = 24  # of the covariance's size, at a fit's peak
 
@@ -28,12 +35,13 @@ class Training(NamedTuple):
 
     model: Model
     solution: Solution  # of the low-rank fit
-    wild: Array  # marks on the table's cells
+    outliers: Array  # marks on the table's cells
 
 
 def train(
     table: Array,
     columns: list[Variable],
+    named: Collection[int],
     covariance: str,
     alpha: float,
     max_rank: int,
@@ -41,39 +49,40 @@ def train(
     rng: np.random.Generator,
     workers: Workers,
 ) -> Training:
-    """Fit the low-rank form, then perhaps the full one, leaving out wild cells."""
+    """Fit the low-rank form, then perhaps the full one, leaving out outliers."""
     width = sum(column.width for column in columns)
-    full = covariance == "full" or (covariance == "auto" and width <= MAX_FULL_WIDTH)
+    full = covariance == "full" or (covariance == "auto" and width <= _MAX_FULL_WIDTH)
     check_table_room(len(table), width)
     if full:
         what = f"The covariance matrices of {width:,} features"
         check_memory(what, 8 * _MATRICES * width**2, 'Use covariance="low_rank".')
-    features = features_of(table, columns)
     _warn_of_copies(table, columns, alpha)
+    kept = None if covariance == "low_rank" else table
+    groupings = find_groupings(table, columns, named)
+    table = share_constants(groupings, table)
+    features = features_of(table, columns)
     numeric = np.repeat([c.is_numeric for c in columns], [c.width for c in columns])
     medians, limits = far_limits(features, numeric)
     far = np.abs(features - medians) > limits
     scaling = Scaling.of(np.where(far, np.nan, features))
     scale = scaling.scale[scaling.varying]
-    rows, wild = scaling.standardise(features), far[:, scaling.varying]
+    rows, outliers = scaling.standardise(features), far[:, scaling.varying]
     medians = scaling.standardise(medians[None])[0]
     limits = limits[scaling.varying] / scale
 
     if not full:  # with few rows, more components would fit every observed cell
         counts = np.sum(~np.isnan(rows), axis=0)
         max_rank = min(max_rank, int(np.median(counts)) // 3 if counts.size else 0)
-    normal, converged, kept = None, True, table if full else None
+    normal, converged = None, True
     for _ in range(_ROUNDS):
-        cleaned = np.where(wild, np.nan, rows)
+        cleaned = np.where(outliers, np.nan, rows)
         cleaned = cleaned[~np.isnan(cleaned).all(axis=1)]
         if normal is None:  # the full form needs only a rough prior
             factors, solution = fit_factors(
                 cleaned, scale, alpha, max_rank, settings, rng, workers
             )
         if not cleaned.size:
-            model = Model(
-                columns, scaling, factors, Screen(medians, limits, limits, None)
-            )
+            model = Model(columns, scaling, factors, table=kept)
             break
         if not full:
             factors = factors.widened(counts)
@@ -88,13 +97,21 @@ def train(
             )
         residuals = partial((normal or factors).residuals, workers=workers)
         precision = normal.precision if normal else None
-        screen = Screen.learn(cleaned, medians, limits, residuals, precision)
+        screen = OutlierFilter.learn(cleaned, medians, limits, residuals, precision)
         model = Model(columns, scaling, factors, screen, normal, kept)
-        before, wild = wild, model.wild(rows, workers)
-        if np.array_equal(before, wild):
+        before, outliers = outliers, model.outliers(rows, workers)
+        if np.array_equal(before, outliers):
             break
+    groupings = fit_intercepts(
+        groupings,
+        table,
+        np.where(outliers, np.nan, rows),
+        lambda centred: model.moments(centred, False, workers)[0],
+        normal.whitener if normal else None,
+    )
+    model = replace(model, groupings=groupings)
     solution = solution._replace(converged=solution.converged and converged)
-    return Training(model, solution, model.by_column(wild))
+    return Training(model, solution, model.by_column(outliers))
 
 
 def _warn_of_copies(table: Array, columns: list[Variable], alpha: float) -> None:

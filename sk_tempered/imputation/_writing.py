@@ -1,5 +1,6 @@
 """From filled tables of floats back to the user's own kind of table."""
 
+from collections.abc import Iterator
 from datetime import UTC, date
 from decimal import Decimal
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from sk_tempered._table import Table
+from sk_tempered._table import IdIndex, Table
 from sk_tempered._typing import Array
 from sk_tempered.imputation._variables import TEMPORAL, Variable
 
@@ -25,24 +26,31 @@ def as_floats(source: Table, tables: Array, variables: list[Variable]) -> Array:
     return tables
 
 
-def as_source(
-    source: Table, holes: Array, table: Array, variables: list[Variable]
-) -> Any:
-    """Copy the frame or array, with the table's values in its holes."""
-    is_array = source.header.labels is None
-    filled: Any = np.array(source.native, object) if is_array else {}
-    frame: Any = None if is_array else nw.from_native(source.native, eager_only=True)
-    for j in np.flatnonzero(holes.any(axis=0)).tolist():
-        rows = np.flatnonzero(holes[:, j])
-        values = _values(table[rows, j], variables[j])
-        if is_array:
-            filled[rows, j] = values.tolist()
-        elif (declared := source.column(j).declared_levels) is not None:
-            levels = [*(variables[j].labels or ()), *declared.tolist()]
-            filled[j] = _categories(frame[:, j], rows, values.tolist(), levels)
+def as_sources(
+    source: Table, holes: Array, tables: Array, variables: list[Variable]
+) -> list[Any]:
+    """Copy the frame or array for each table, with that table's values in its holes."""
+    gaps = {
+        j: np.flatnonzero(holes[:, j])
+        for j in np.flatnonzero(holes.any(axis=0)).tolist()
+    }
+    values = {j: _values(tables[:, rows, j], variables[j]) for j, rows in gaps.items()}
+    if source.header.labels is None:
+        arrays = np.repeat(np.array(source.native, object)[None], len(tables), axis=0)
+        for j, rows in gaps.items():
+            arrays[:, rows, j] = values[j].astype(object)
+        return list(arrays)
+    frame, columns = nw.from_native(source.native, eager_only=True), {}
+    for j, rows in gaps.items():
+        if (declared := source.column(j).declared_levels) is None:
+            columns[j] = _scattered(frame[:, j], rows, values[j])
         else:
-            filled[j] = _scattered(frame[:, j], rows, values)
-    return filled if is_array else source.with_columns(filled).native
+            levels = [*(variables[j].labels or ()), *declared.tolist()]
+            columns[j] = _categories(frame[:, j], rows, values[j], levels)
+    return [
+        source.with_columns({j: next(each) for j, each in columns.items()}).native
+        for _ in tables
+    ]
 
 
 def as_objects(filled: Any) -> Array:
@@ -74,26 +82,30 @@ def _values(cells: Array, variable: Variable) -> Array:
     return cells
 
 
-def _scattered(series: Any, rows: Array, values: Array) -> Any:
-    """Put values into a series. It keeps its dtype, if that can hold them."""
+def _scattered(series: Any, rows: Array, values: Array) -> Iterator[Any]:
+    """Put each row of values into a series. It keeps its dtype, if that holds them."""
     native, dtype, backend = series.to_native(), series.dtype, series.implementation
     # A column with no cell at all may have come as floats or as nulls.
     is_blank = len(rows) == len(series) and (
         dtype == nw.Unknown or (dtype.is_numeric() and values.dtype != np.float64)
     )
-    cells = _like(series, values)
-    if backend.is_pandas_like():
-        whole = native.to_numpy(object, copy=True)
-        whole[rows] = np.fromiter(cells, object, len(cells))
-        objects = type(native)(whole, native.index, dtype=object)
-        return objects.infer_objects() if is_blank else objects.astype(native.dtype)
-    new = nw.new_series("", cells, None if is_blank else dtype, backend=backend)
-    return (new if is_blank else series.scatter(rows, new)).to_native()
+    cells = np.fromiter(_like(series, values.ravel()), object).reshape(values.shape)
+    if not backend.is_pandas_like():
+        for own in cells.tolist():
+            new = nw.new_series("", own, None if is_blank else dtype, backend=backend)
+            yield (new if is_blank else series.scatter(rows, new)).to_native()
+        return
+    pandas, whole = nw.get_native_namespace(series), native.to_numpy(object, copy=True)
+    for whole[rows] in cells:
+        objects = pandas.Series(whole, dtype=object, copy=True)
+        yield objects.infer_objects() if is_blank else objects.astype(native.dtype)
 
 
 def _like(series: Any, values: Array) -> list[Any]:
     """Give values the Python type of the series' own cells."""
     dtype, cells = series.dtype, values.tolist()
+    if values.dtype == object or (dtype.is_float() and values.dtype == np.float64):
+        return cells
     example = next(iter(series.drop_nulls().head(1).to_list()), None)
     if values.dtype.kind in "Mm":
         unit = getattr(dtype, "time_unit", "us").replace("ns", "us")
@@ -102,8 +114,6 @@ def _like(series: Any, values: Array) -> list[Any]:
         cells = values.astype(f"{values.dtype.kind}8[{unit}]").tolist()
         zone = getattr(dtype, "time_zone", getattr(example, "tzinfo", None))
         return [cell.replace(tzinfo=UTC) for cell in cells] if zone else cells
-    if values.dtype == object:
-        return cells
     if dtype == nw.Boolean or isinstance(example, bool | np.bool_):
         return [cell > 0.5 for cell in cells]
     if dtype.is_integer() or isinstance(example, int | np.integer):
@@ -112,26 +122,30 @@ def _like(series: Any, values: Array) -> list[Any]:
         return [round(Decimal(cell), dtype.scale) for cell in cells]
     if isinstance(example, Decimal):
         return [Decimal(str(cell)) for cell in cells]
-    is_text = isinstance(example, str) or (dtype == nw.String and example is None)
-    return (
-        [np.format_float_positional(c, trim="-") for c in cells] if is_text else cells
-    )
+    if isinstance(example, str) or (dtype == nw.String and example is None):
+        return [np.format_float_positional(cell, trim="-") for cell in cells]
+    return cells
 
 
-def _categories(series: Any, rows: Array, values: list[Any], levels: list[Any]) -> Any:
-    """Put labels into a categorical series, whose levels take the fitted order."""
+def _categories(
+    series: Any, rows: Array, values: Array, levels: list[Any]
+) -> Iterator[Any]:
+    """Put each row of labels into a categorical series with these levels."""
     native, backend = series.to_native(), series.implementation
-    cells, levels = series.to_list(), list(dict.fromkeys([*levels, *values]))
-    for row, value in zip(rows.tolist(), values, strict=True):
-        cells[row] = value
-    if backend.is_polars():
-        dtype = nw.Enum(levels) if series.dtype == nw.Enum else series.dtype
-        return nw.new_series("", cells, dtype, backend=backend).to_native()
-    library = nw.get_native_namespace(series)
-    if backend.is_pyarrow():
-        position = {level: at for at, level in enumerate(levels)}
-        codes = library.array([position[cell] for cell in cells], "int32")
-        ordered = native.type.ordered
-        array = library.DictionaryArray.from_arrays(codes, levels, ordered=ordered)
-        return library.chunked_array([array])
-    return library.Categorical(cells, levels, getattr(native.dtype, "ordered", False))
+    library, whole = (
+        nw.get_native_namespace(series),
+        np.fromiter(series.to_list(), object),
+    )
+    levels = list(dict.fromkeys([*levels, *values.ravel().tolist()]))
+    for whole[rows] in values:
+        if backend.is_polars():
+            dtype = nw.Enum(levels) if series.dtype == nw.Enum else series.dtype
+            yield nw.new_series("", whole.tolist(), dtype, backend=backend).to_native()
+        elif backend.is_pyarrow():
+            codes, ordered = IdIndex.of(levels).find(whole), native.type.ordered
+            array = library.DictionaryArray.from_arrays(codes, levels, ordered=ordered)
+            yield library.chunked_array([array])
+        else:
+            yield library.Categorical(
+                whole, levels, getattr(native.dtype, "ordered", False)
+            )

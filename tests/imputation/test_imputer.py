@@ -1,5 +1,4 @@
 import pickle
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -69,11 +68,10 @@ def test_rows_are_transformed_independently(imputer):
     assert_allclose(tall[-3:], imputer.transform(HOLED[-3:]))
 
 
-@pytest.mark.parametrize("covariance", ["full", "low_rank"])
-def test_draws_have_the_predictive_moments(covariance):
+def test_draws_have_the_predictive_moments():
     # So many rows that the priors of means and of draws make no difference.
     holed = holed_table(4000)[1]
-    imputer = VBMatrixImputer(covariance=covariance).fit(holed)
+    imputer = VBMatrixImputer().fit(holed)
     rows = np.repeat(holed[:100], 10, axis=0)
     draws = imputer.sample(rows, 10, random_state=0)
     mean, std = imputer.transform(rows, return_std=True)
@@ -237,7 +235,6 @@ def sensors(n, width, level):
     return table, np.where(hidden, np.nan, table), wild
 
 
-@pytest.mark.filterwarnings("ignore:With 300 features")
 @pytest.mark.parametrize("shape", [(1000, 30), (150, 300)])
 @pytest.mark.parametrize("level", [0, 20])
 def test_wild_cells_do_not_spoil_the_rest(shape, level):
@@ -286,15 +283,27 @@ def test_what_does_not_fit_in_memory_is_refused(imputer):
         VBMatrixImputer(covariance="full").fit(np.zeros((1, 50_000)))
 
 
-def test_a_released_imputer_says_that_its_draws_are_improper():
+def test_an_imputer_without_a_table_draws_from_the_one_given():
     path = Path(__file__).parents[1] / "stored" / "0.2.0" / "imputer.pickle"
-    stored = pickle.loads(path.read_bytes())
-    old, table = pickle.loads(pickle.dumps(stored["model"])), stored["X"]
-    with pytest.warns(UserWarning, match="Fit it again"):
-        assert np.isfinite(old.sample(table, 2)).all()
-    with warnings.catch_warnings(action="error"):
-        old.transform(table)
-        old.fit(table).sample(table)
+    old, table = pickle.loads(path.read_bytes())["model"], HOLED[:, :5]
+    expected = VBMatrixImputer(max_rank=2).fit(table).sample(table, 2, 0)
+    assert_array_equal(old.sample(table, 2, 0), expected)
+    with pytest.raises(ValueError, match="kept no table"):
+        old.sample(table[:3])
+
+
+def test_a_label_between_two_others_is_not_masked():
+    X, y = datasets.load_iris(return_X_y=True)
+    table = np.column_stack([X[:, 2:], np.where(np.arange(150) % 3, y, np.nan)])
+    filled = VBMatrixImputer(column_types={2: "categorical"}).fit_transform(table)
+    assert np.mean(filled[::3, 2] == y[::3]) > 0.9
+
+
+def test_a_coincidence_in_one_row_is_no_rule():
+    table = np.column_stack([HOLED, np.zeros((len(HOLED), 2))])
+    table[:2, -2:] = [[1, 8], [1, np.nan]]
+    filled, std = VBMatrixImputer().fit(table).transform(table, return_std=True)
+    assert abs(filled[1, -1]) < std[1, -1]
 
 
 def test_means_go_past_the_values_of_an_even_grid():

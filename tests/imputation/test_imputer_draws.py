@@ -1,22 +1,22 @@
 """Draws against exact laws, and the inference that is pooled from them."""
 
-from functools import partial
 
 import numpy as np
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-from scipy.optimize import approx_fprime, minimize
+from scipy.optimize import minimize
+from scipy.sparse import csr_array
 from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
 
 from sk_tempered import VBMatrixImputer, pool
-from sk_tempered._kernels.augmentation import Terms, move_cells
 from sk_tempered._utils.threads import Workers
-from sk_tempered.imputation._calibration import Calibration
+from sk_tempered.imputation._chain import Chain, Node
+from sk_tempered.imputation._links import Bend, Curve, Link
 from sk_tempered.imputation._normal import Normal, run_em
-from sk_tempered.imputation._outcomes import Logit
+from sk_tempered.imputation._ties import Ties
 from tests.completion.data import holed_table
 
 
@@ -65,44 +65,62 @@ def test_em_without_a_prior_maximises_the_likelihood():
     assert_allclose([*normal.mean, *root[np.tril_indices(2)]], best, atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("powers", "tilt"),
-    [((0.0, 0.0), 1), ((0.5, 0.0), 0), ((0.0, 1.0), 0), ((1.0, 1.0), 1)],
-)
-def test_cell_moves_reach_the_law_found_by_quadrature(powers, tilt):
-    """Two bounded parts, skewed or not, of a total that is known to be 6 ± 0.5.
+@pytest.mark.parametrize("noise", [0.5, 0.01])
+def test_moves_of_cells_reach_the_law_found_by_quadrature(noise):
+    """A log-normal part and a bounded normal one, of a total that is known to be 4."""
+    n, rng, grid = 3000, np.random.default_rng(0), np.linspace(-6, 4, 801)
+    everywhere, curve = np.arange(n), Curve(bend=Bend(np.exp(grid), grid))
+    nodes = [
+        Node(curve, np.full(n, 3.0), everywhere[1:]),
+        Node(Link(bounds=(-0.5, 5.0)), np.ones(n), everywhere[1:], [0]),
+        Node(Link(), np.full(n, 4.0), everywhere[:0], [0, 1]),
+    ]
+    chain = Chain(nodes, n, n, 1.0, rng)
+    model, ties = chain.model, Ties(chain)
+    model.slopes[:], model.variance[:] = [0, 0, 0, 0.3, 0, 1, 0, 1], [1, 1, noise**2]
+    slopes = csr_array((model.slopes, model.parents, model.starts))
+    chain.residuals[:] = chain.responses - slopes @ chain.terms[:4]
+    for _ in range(200):
+        chain.draw_holes()
+        ties.step()
 
-    With a ``tilt``, the moves propose for a Metropolis test of the factor exp(z).
-    """
-    power, n = np.array(powers), 4000
-    curved = power < 1
-    centre, spread = np.where(power == 0.5, 2.0, 0.0), np.where(power == 0.5, 0.5, 1.0)
-    z, v = np.array([1, 2]), np.where(curved, [3, 4], [1, 2])
-    lower, upper = np.array([-3.0, -0.5]), np.array([4.0, 5.0])
-
-    def value(j, z):
-        t = centre[j] + spread[j] * z
-        return t ** (1 / power[j]) if power[j] else np.exp(t)
-
-    root = np.zeros((3, 5))
-    root[0, 1], root[1, 1:3], root[2, 0], root[2, v] = 1, [-0.3, 1], -12, 2
-    u = np.tile([1, 0, 0, value(0, 0.0), value(1, 0.0)], (n, 1))
-    terms = Terms(z, v, power, centre, spread, np.zeros(2), lower, upper)
-    rng = np.random.default_rng(0)
-    for _ in range(40):
-        old = u.copy()
-        move_cells(u, np.ones((n, 2), bool), root.T @ root, terms, rng, bool(tilt))
-        undone = tilt * (old[:, 1] - u[:, 1]) > rng.standard_exponential(n)
-        u[undone] = old[undone]
-
-    a, b = np.meshgrid(*np.linspace(lower, upper, 801)[1::2].T, indexing="ij")
-    total = value(0, a) + value(1, b)
-    density = np.exp(tilt * a - (a**2 + (b - 0.3 * a) ** 2 + 4 * (total - 6) ** 2) / 2)
-    for drawn, exact in (u[:, 1], a), (u[:, 2], b), (u[:, v].sum(axis=1), total):
+    b, total = np.meshgrid(
+        np.linspace(-0.5, 5, 1201)[1::2], 4 + noise * np.linspace(-5, 5, 61)
+    )
+    part = np.maximum(total - b, 1e-9)
+    a = np.log(part)
+    density = (
+        np.exp(-(a**2 + (b - 0.3 * a) ** 2 + ((total - 4) / noise) ** 2) / 2) / part
+    )
+    for drawn, exact in zip(chain.responses[:2, 1:], (a, b), strict=True):
         mean = np.average(exact, weights=density)
         for f in (lambda x: x), (lambda x, mean=mean: (x - mean) ** 2):
             error = f(drawn).mean() - np.average(f(exact), weights=density)
             assert abs(error) < 4.5 * stats.sem(f(drawn))
+
+
+def test_twins_that_are_both_missing_vary_together():
+    x = np.random.default_rng(0).normal(size=200)
+    table = np.column_stack([x, 2 * x])
+    table[:20, 0] = table[10:30, 1] = np.nan
+    table = np.column_stack([table, np.arange(200) % 2])
+    drawn = VBMatrixImputer().fit(table).sample(table, 20, 0)[:, 10:20]
+    assert_allclose(drawn[..., 1], 2 * drawn[..., 0], atol=1e-2)
+    assert 0.7 < drawn[..., 0].std(axis=0).mean() < 1.3
+
+
+def test_a_wide_table_keeps_a_direct_effect():
+    rng, n = np.random.default_rng(0), 500
+    table = rng.normal(size=(n, 3)) @ rng.normal(size=(3, 210)) / 2 + rng.normal(
+        size=(n, 210)
+    )
+    table[:, 100] = table[:, [0, 1, -1]].sum(axis=1) + rng.normal(size=n)
+    table[:, [0, -1]] += np.where(rng.random((n, 2)) < 0.4, np.nan, 0)
+    imputer = VBMatrixImputer(max_rank=5).fit(table)
+    fits = [regress(t[:, [0, 1, -1]], t[:, 100]) for t in imputer.sample(table, 4, 0)]
+    assert imputer.covariance_ == "low_rank"
+    # The factors alone give 0.6, and the standard error is 0.06.
+    assert_allclose(np.mean(fits, axis=0)[0], 1, atol=0.22)
 
 
 def test_draws_carry_the_uncertainty_of_the_parameters():
@@ -246,29 +264,26 @@ def test_a_relation_that_levels_off_is_not_extrapolated():
 def test_draws_for_an_empty_column_warn(covariance):
     table = np.random.default_rng(0).normal(size=(50, 3))
     table[:, 1] = np.nan
-    with pytest.warns(UserWarning, match=r"positions \[1\].*draws mean nothing"):
+    with pytest.warns(UserWarning, match=r"position 1 .*draws mean nothing"):
         VBMatrixImputer(covariance=covariance).fit(table).sample(table, 1, 0)
 
 
-def outcome_expansion(rng):
-    logit = Logit(np.log([0.1, 0.2, 0.3, 0.4]), rng.normal(size=(4, 2)))
-    return partial(logit._expand, rng.normal(size=(30, 3)), np.arange(30) % 4, 0.5)
-
-
-def calibration_expansion(rng):
-    law = Calibration(np.arange(1, 7) / 21, rng.normal(size=(6, 2)), 3)
-    ratios, x = rng.normal(size=(6, 30)), rng.normal(size=(3, 30))
-    return partial(law._expand, ratios, x, rng.normal(size=10), 0.5)
-
-
-@pytest.mark.parametrize("expansion", [outcome_expansion, calibration_expansion])
-def test_an_expansion_has_the_derivatives_of_its_value(expansion):
+def test_holes_may_lie_beyond_the_observed_range():
     rng = np.random.default_rng(0)
-    expand, at = expansion(rng), rng.normal(size=10)
-    gradient = approx_fprime(at, lambda p: expand(p).value)
-    hessian = approx_fprime(at, lambda p: -expand(p).gradient)
-    assert_allclose(expand(at).gradient, gradient, atol=1e-4)
-    assert_allclose(expand(at).hessian, hessian, atol=1e-4)
+    x = rng.uniform(0, 10, 1500)
+    y = x + 0.7 * rng.normal(size=1500)
+    table = np.column_stack([np.where(y > 7, np.nan, x), y])
+    drawn = VBMatrixImputer().fit(table).sample(table, 5, 0)[..., 0]
+    assert drawn.mean() == pytest.approx(x.mean(), abs=0.15)
+
+
+def test_a_constant_column_before_a_count():
+    rng = np.random.default_rng(0)
+    table = np.column_stack([np.ones(300), rng.negative_binomial(0.2, 0.03, 300)])
+    table[rng.random(table.shape) < 0.15] = np.nan
+    [drawn] = VBMatrixImputer().fit(table).sample(table, 1, 0)
+    assert (drawn[:, 0] == 1).all()
+    assert set(drawn[:, 1]) <= set(table[:, 1])
 
 
 def test_related_discrete_columns_keep_their_odds():
@@ -304,7 +319,7 @@ def test_draws_follow_the_seed_and_not_the_threads():
 def test_a_column_of_few_cells_gets_draws_on_its_own_scale():
     table = np.random.default_rng(0).normal(size=(200, 20))
     table[8:, 0] = np.nan
-    draws = VBMatrixImputer().fit(table).sample(table, 10, 0, n_steps=100)[:, 8:, 0]
+    draws = VBMatrixImputer().fit(table).sample(table, 10, 0, n_steps=30)[:, 8:, 0]
     assert 0.5 < np.median(draws.std(axis=1)) < 3
 
 

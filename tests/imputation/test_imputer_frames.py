@@ -2,7 +2,6 @@
 
 import io
 import pickle
-import warnings
 from decimal import Decimal
 
 import narwhals.stable.v2 as nw
@@ -335,18 +334,3 @@ def test_whole_amounts_that_were_never_zero_are_not_drawn_so(kind, least):
     table.loc[::2, ["x", "pay"]] = [-3, None]
     imputer = VBMatrixImputer(column_types=kind and {1: kind})
     assert imputer.fit(table).sample(table, 3, 0, n_steps=5)[..., 1].min() == least
-
-
-def test_draws_warn_if_the_low_rank_form_was_not_asked_for():
-    rng = np.random.default_rng(0)
-    labels = {f"k{j}": pd.Categorical(rng.permutation(250) % 50) for j in range(5)}
-    table = pd.DataFrame(labels).assign(x=np.append(np.nan, rng.normal(size=249)))
-    imputer = VBMatrixImputer(max_rank=2, tol=1.0).fit(table)
-    with pytest.warns(UserWarning, match="With 246 features, over 200"):
-        imputer.sample(table)
-    with pytest.warns(UserWarning, match="kept the low-rank form"):
-        imputer.set_params(sample_posterior=True).transform(table)
-    with warnings.catch_warnings(action="error"):
-        imputer.set_params(sample_posterior=False).transform(table)
-        imputer.set_params(covariance="low_rank").fit(table).sample(table)
-        VBMatrixImputer().fit(table[["x"]]).sample(table[["x"]])

@@ -1,9 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
-from sk_tempered import pool
+from sk_tempered import TemperedVBLogisticRegression, pool
+from sk_tempered.posterior import Summary
 
 ESTIMATES, STD = np.array([1.0, 1.4, 0.7, 1.2]), np.array([0.3, 0.35, 0.28, 0.4])
 
@@ -53,3 +55,43 @@ def test_names_come_from_pandas():
 def test_bad_input(estimates, std, options, message):
     with pytest.raises(ValueError, match=message):
         pool(estimates, std, **options)
+
+
+def summary(k, **options):
+    columns = {"mean": ESTIMATES[k] * np.array([1, 1, 0.5]), "std": np.full(3, STD[k])}
+    kinds = ["effect", "scale", "correlation"]
+    return Summary(list("abc"), columns, 0.9, ("A note.",), kinds=kinds, **options)
+
+
+@pytest.mark.parametrize("is_ratio", [False, True])
+def test_each_row_is_pooled_on_its_own_scale(is_ratio):
+    pooled = pool([summary(k, is_ratio=is_ratio, dof=np.full(3, 30)) for k in range(4)])
+    plain, logs = (
+        pool(ESTIMATES, STD, df=30),
+        pool(np.log(ESTIMATES), STD / ESTIMATES, df=30),
+    )
+    z = pool(np.arctanh(ESTIMATES / 2), STD / (1 - ESTIMATES**2 / 4), df=30)
+    for name in "mean", "lower", "upper":
+        first = np.exp(logs[name]) if is_ratio else plain[name]
+        assert_allclose(pooled[name], [*first, *np.exp(logs[name]), *np.tanh(z[name])])
+    assert pooled.is_ratio == is_ratio
+    assert pooled.notes.count("A note.") == 1
+
+
+def test_fitted_models_and_statsmodels_results():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(40, 2)), columns=["a", "b"])
+    targets = X["a"].to_numpy() + rng.normal(size=(3, 40))
+    results = [sm.OLS(y, X).fit() for y in targets]
+    expected = pool([r.params for r in results], [r.bse for r in results], df=38)
+    assert pool(results).to_frame().equals(expected.to_frame())
+    models = [TemperedVBLogisticRegression().fit(X, y > 0) for y in targets]
+    ratios = pool([model.summary(exponentiate=True) for model in models])
+    assert_allclose(pool(models, exponentiate=True).to_frame(), ratios.to_frame())
+    assert_allclose(ratios["upper"], np.exp(pool(models)["upper"]))
+    with pytest.raises(ValueError, match="Some of the fits hold ratios"):
+        pool([models[0], models[1].summary(exponentiate=True)])
+    with pytest.raises(ValueError, match=r"differ in \['intercept'\]"):
+        pool([models[0], results[0]])
+    with pytest.raises(TypeError, match="together with std"):
+        pool(ESTIMATES)
