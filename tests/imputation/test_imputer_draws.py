@@ -1,6 +1,5 @@
 """Draws against exact laws, and the inference that is pooled from them."""
 
-
 import numpy as np
 import pytest
 import statsmodels.api as sm
