@@ -54,7 +54,7 @@ def with_named_pairs(
     """Add a surface for each pair that has a curve, and a product for each other."""
     if isinstance(pairs, str) and pairs == "auto":
         advice = "Name the pairs in interactions or, of the columns, select some first"
-        _check_size(f"{terms.width:,} columns", terms.width, n_outputs, advice)
+        check_size(f"{terms.width:,} columns", terms.width, n_outputs, advice)
         return terms
     if not (positions := _read_pairs(pairs, terms.header)):
         return terms
