@@ -90,9 +90,19 @@ def test_divergence_names_the_step_size(kind, step_size):
 
 @pytest.mark.filterwarnings("ignore:(?s).*(fits failed|non-finite)")
 def test_a_search_goes_on_past_a_divergent_step():
-    model = TemperedVBLogisticRegression(solver="sgd", max_iter=500, random_state=0)
+    model = TemperedVBLogisticRegression(max_iter=500, random_state=0)
     search = GridSearchCV(model, {"step_size": [1e3, 0.02]}, scoring=lpd_scorer, cv=2)
     assert search.fit(*simulate("logistic")).best_params_ == {"step_size": 0.02}
+
+
+def test_a_step_size_asks_for_steps_unless_newton_is_named():
+    def coef(**settings):
+        model = TemperedVBLogisticRegression(max_iter=500, random_state=0, **settings)
+        return model.fit(*simulate("logistic")).coef_
+
+    assert_array_equal(coef(step_size=0.02), coef(step_size=0.02, solver="sgd"))
+    assert_array_equal(coef(step_size=0.02, solver="newton"), coef())
+    assert not np.array_equal(coef(step_size=0.02), coef())
 
 
 def logistic_gradient(X, y):

@@ -98,7 +98,7 @@ class GaussianVB(GaussianModel):
         targets = self._read_targets(y, sample_weight, **options)
         likelihood, weights = self._likelihood(), targets.weight
         check_same_length(table.n_rows, len(weights))
-        if not isinstance(table, Table) and self.solver == "sgd":
+        if not isinstance(table, Table) and self._is_stochastic:
             raise ValueError('A Dask collection needs solver="newton".')
         obstacle = self._obstacle_to_groupings(likelihood, incremental)
         if self.random_effects is not None:
@@ -140,6 +140,12 @@ class GaussianVB(GaussianModel):
     def _has_intercept(self) -> bool:
         return bool(self.fit_intercept) and not self._terms.drops_intercept
 
+    @property
+    def _is_stochastic(self) -> bool:
+        if self.solver == "auto":
+            return self.step_size != "auto"
+        return self.solver == "sgd"
+
     def _check_settings(self, incremental: bool) -> None:
         check_positive("alpha", self.alpha, also=["auto"])
         check_option("family", self.family, ["auto", *FAMILIES])
@@ -147,7 +153,7 @@ class GaussianVB(GaussianModel):
             "intercept_scale", self.intercept_scale, also=self._intercept_options
         )
         check_flag("fit_intercept", self.fit_intercept)
-        check_option("solver", self.solver, ["newton", "sgd"])
+        check_option("solver", self.solver, ["auto", "newton", "sgd"])
         StepRule(self.step_size, self.radius, self.preconditioner).check()
         check_count("batch_size", self.batch_size, also=[None])
         check_count("max_iter", self.max_iter, also=[None])
@@ -167,7 +173,7 @@ class GaussianVB(GaussianModel):
             "more than two classes (softmax)": likelihood.n_outputs > 1,
             "a loss in place of a likelihood": not likelihood.has_density,
             f'family="{self.family}". Use "full"': self.family not in ("auto", "full"),
-            'solver="sgd". Use "newton"': self.solver == "sgd",
+            'solver="sgd" or a step_size. Use solver="newton"': self._is_stochastic,
             "partial_fit, since a level's rows may lie in several batches": incremental,
         }
         return next((what for what, is_asked in obstacles.items() if is_asked), None)
@@ -199,7 +205,7 @@ class GaussianVB(GaussianModel):
             self.max_iter,
             self.tol,
             self.verbose,
-            sgd if self.solver == "sgd" else None,
+            sgd if self._is_stochastic else None,
         )
 
     def _prior_choice(self) -> PriorChoice:

@@ -107,7 +107,7 @@ class VBClassifier(ClassProbabilities, LabelledVB):
         interactions: InteractionsLike = None,
         random_effects: GroupingsLike = None,
         class_weight: dict[Any, float] | str | None = None,
-        solver: str = "newton",
+        solver: str = "auto",
         step_size: float | str = "auto",
         radius: float | None = None,
         preconditioner: str | None = "curvature",

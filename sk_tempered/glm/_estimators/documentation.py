@@ -45,9 +45,10 @@ random_effects : list, mapping or None, default=None
     levels are their combinations. ``coef_`` leaves the groupings' columns out.
 class_weight : dict, "balanced" or None, default=None
     Factors on each class's log-likelihood, as in scikit-learn.
-solver : {"newton", "sgd"}, default="newton"
+solver : {"auto", "newton", "sgd"}, default="auto"
     Deterministic natural-gradient ascent, or projected and averaged stochastic
     gradients. The second takes a learned ``prior_scale`` from the first.
+    ``"auto"`` is the second if ``step_size`` is a number.
 step_size : "auto" or float, default="auto"
     Constant step of ``"sgd"``. With a preconditioner it has no units.
 radius : float or None, default=None

@@ -73,7 +73,7 @@ class GibbsVBClassifier(GatheringClassifierMixin, LabelledVB):
         smooth: SmoothLike = False,
         interactions: InteractionsLike = None,
         class_weight: dict[Any, float] | str | None = None,
-        solver: str = "newton",
+        solver: str = "auto",
         step_size: float | str = "auto",
         radius: float | None = None,
         preconditioner: str | None = "curvature",

@@ -50,7 +50,7 @@ class TemperedVBLinearRegression(VBRegressor):
         interactions: InteractionsLike = None,
         random_effects: GroupingsLike = None,
         noise_variance: float | str = "auto",
-        solver: str = "newton",
+        solver: str = "auto",
         step_size: float | str = "auto",
         radius: float | None = None,
         preconditioner: str | None = "curvature",

@@ -46,7 +46,7 @@ class VBRegressor(RegressorMixin, GaussianVB):
         interactions: InteractionsLike = None,
         random_effects: GroupingsLike = None,
         exposure_column: int | str | None = None,
-        solver: str = "newton",
+        solver: str = "auto",
         step_size: float | str = "auto",
         radius: float | None = None,
         preconditioner: str | None = "curvature",
