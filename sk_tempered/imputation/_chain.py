@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from sk_tempered._kernels.sequential import (
+    STEPS,
     Regressions,
     Site,
     children_likelihood,
@@ -151,6 +152,7 @@ def _wire(
     """Lay out the regressions and their priors, and tell each node who follows it."""
     tables = [node.link.table for node in nodes]
     firsts = np.cumsum([1] + [table.shape[1] for table in tables]).tolist()
+    rarity = list(map(_rarity, nodes))
     followers: list[list[tuple[int, int]]] = [[] for _ in nodes]
     starts, parents, precision, noises, responses = [0], [], [], [], []
     for node in nodes:
@@ -166,7 +168,7 @@ def _wire(
             for j in node.parents:
                 followers[j].append((len(noises), len(parents)))
                 parents.extend(range(firsts[j], firsts[j + 1]))
-                precision.extend([usual] * (firsts[j + 1] - firsts[j]))
+                precision.extend([max(usual, rarity[j])] * tables[j].shape[1])
                 if is_deaf and isinstance(nodes[j].link, Curve):
                     precision[-2] = JITTER**-2
             starts.append(len(parents))
@@ -182,6 +184,12 @@ def _wire(
     return sites, Regressions(
         *layout, slopes, np.array(precision), variance, squares, freedom
     )
+
+
+def _rarity(node: Node) -> float:
+    """Return the precision of a slope at which a rare step has an effect of 2 sds."""
+    is_stepped = node.link.shape == STEPS
+    return np.mean(node.link.standardise(node.cells) ** 4) / 4 if is_stepped else 0.0
 
 
 def _noise_prior(link: Link, size: int, n_seen: float, n: float) -> tuple[float, float]:

@@ -13,7 +13,7 @@ from scipy.special import ndtri
 from sk_tempered._kernels.sequential import CURVE, LINE, STEPS, STICKS
 from sk_tempered._typing import Array
 from sk_tempered.imputation._inference import bend, thinned
-from sk_tempered.imputation._variables import Categorical, Continuous, Ordered, nearest
+from sk_tempered.imputation._variables import Continuous, Ordered, nearest
 
 _KNOTS = 257  # of a power's curve
 _REACH = 3.0  # of that curve beyond the values, in standard deviations
@@ -166,9 +166,18 @@ class Steps(Link):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sticks(Steps):
-    """Labels in no order: the first whose own probit says yes, from the rarest on."""
+    """Labels in no order: the first whose own probit says yes."""
 
     shape = STICKS
+
+    @classmethod
+    def outermost_first(cls, support: Array, cells: Array, others: Array) -> Self:
+        """Order labels by the ``others``, since no probit can cut out a middle one."""
+        members = cells == support[:, None]
+        centres = members @ others / members.sum(axis=1, keepdims=True).clip(1)
+        support = support[np.argsort(-np.sum(centres**2, axis=1), kind="stable")]
+        nothing = Bend(support, support)
+        return cls(scale=0.5, support=support, bend=nothing, is_straight=True)
 
     @property
     def n_responses(self) -> int:  # type: ignore[override]
@@ -201,10 +210,6 @@ def propose_link(
 
     The ``cells`` have estimates in their ``holes``.
     """
-    if isinstance(variable, Categorical) and len(variable.support) > 2:
-        support = variable.support[np.argsort(variable.counts, kind="stable")]
-        nothing = Bend(support, support)
-        return Sticks(scale=0.5, support=support, bend=nothing, is_straight=True)
     if isinstance(variable, Ordered):
         return Steps.over(line, variable.support, variable.counts)
     link, gain, seen = line, 0.0, np.sort(cells[~holes])
@@ -230,8 +235,8 @@ def shape_gain(values: Array) -> float:
     quantiles. Ties make a gap no narrower than the least that there is.
     """
     size = int(np.sqrt(len(values)))
-    gaps = np.diff(np.quantile(values, np.linspace(0, 1, size + 1)))
-    steps = np.diff(values)
+    ranks, steps = np.linspace(0, len(values) - 1, size + 1), np.diff(values)
+    gaps = np.diff(np.interp(ranks, np.arange(len(values)), values))
     gaps = np.maximum(gaps, steps[steps > 0].min(initial=1.0))
     return np.log(2 * np.pi * np.e) / 2 - np.log(size * gaps).mean() - _PRICE
 

@@ -145,17 +145,20 @@ class Model:
         variable, own = self.columns[j], self.owners == j
         assert isinstance(variable, Categorical)
         if not (2 <= variable.width == own.sum() and len(rows)):
-            shares = np.column_stack([1 - means.sum(axis=1), means]).clip(0, 1)
-            return shares / shares.sum(axis=1, keepdims=True)
+            return _shares(means)
         span, law = feature_spans(self.columns)[j], self.normal or self.factors
         points = np.eye(variable.width + 1)[:, 1:] - self.scaling.offset[span]
-        logits = []
-        for point, count in zip(
-            points / self.scaling.scale[span], variable.group_counts, strict=True
-        ):
-            told = np.vstack([rows - shifts, np.full(rows.shape[1], np.nan)])
-            told[:, own] = point
-            told[:-1, own] -= shifts[:, own]
-            distance = law.distances(told, workers)
-            logits.append(np.log(count) + (distance[-1] - distance[:-1]) / 2)
-        return softmax(np.transpose(logits), axis=1)
+        told, logits = rows - shifts, []
+        for point in points / self.scaling.scale[span]:
+            told[:, own] = point - shifts[:, own]
+            alone = law.distances(np.where(own, told, np.nan), workers)
+            logits.append((alone - law.distances(told, workers)) / 2)
+        usual = variable.group_counts / variable.counts.sum()
+        priors = _shares(self.scaling.values(shifts)[:, span]).clip(usual / 100)
+        return softmax(np.log(priors) + np.transpose(logits), axis=1)
+
+
+def _shares(means: Array) -> Array:
+    """Return the labels' probabilities, given the means of their indicators."""
+    shares = np.column_stack([1 - means.sum(axis=1), means]).clip(0, 1)
+    return shares / shares.sum(axis=1, keepdims=True)

@@ -8,11 +8,11 @@ from sk_tempered._typing import Array
 from sk_tempered._utils.threads import Workers
 from sk_tempered.imputation._chain import Chain, Node
 from sk_tempered.imputation._levels import Level
-from sk_tempered.imputation._links import Link, propose_link
+from sk_tempered.imputation._links import Link, Sticks, propose_link
 from sk_tempered.imputation._model import Model
 from sk_tempered.imputation._order import choose_order, direct_partners, usual_order
 from sk_tempered.imputation._ties import Ties
-from sk_tempered.imputation._variables import Continuous, feature_spans
+from sk_tempered.imputation._variables import Categorical, Continuous, feature_spans, features_of
 
 
 class Sampler:
@@ -134,12 +134,17 @@ def _plan(model: Model, cells: Array, holes: Array, bounds: Array) -> dict[int, 
     """Return the link of each column that varies, in the order of the regressions."""
     columns, scaling = np.unique(model.owners), model.scaling
     features, links, lines = feature_spans(model.columns), [], list[Link | None]()
+    rows = np.nan_to_num(scaling.standardise(features_of(cells, model.columns)))
     for j in columns:
         variable, k, limits = model.columns[j], features[j].start, tuple(bounds[:, j])
         is_continuous = isinstance(variable, Continuous)
         limits = variable.draw_bounds(*limits) if is_continuous else limits
         line = Link(scaling.offset[k], scaling.scale[k], limits)
-        links.append(propose_link(variable, cells[:, j], holes[:, j], line))
+        if isinstance(variable, Categorical) and len(variable.support) > 2:
+            others, own = rows[:, model.owners != j], cells[:, j]
+            links.append(Sticks.outermost_first(variable.support, own, others))
+        else:
+            links.append(propose_link(variable, cells[:, j], holes[:, j], line))
         lines.append(line if is_continuous else None)
     order = usual_order(links, holes[:, columns])
     if model.normal is not None:
