@@ -146,6 +146,8 @@ def read_table(
             X = series_frame(X)
         if isinstance(X, Iterator | list | tuple):
             X = rows = list(X)
+            if rows and all(map(is_series, rows)):  # whose keys are not positions
+                rows = list(map(list, rows))
         frame = as_frame(X)
         X = frame.native if frame else _as_matrix(X)
     if lone_column and len(X.shape) == 1:

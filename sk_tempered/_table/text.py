@@ -32,6 +32,11 @@ def is_blank(label: Any) -> bool:
     return isinstance(label, str) and not label.strip()
 
 
+def is_placeholder(label: Any) -> bool:
+    """Tell whether a label stands for a missing cell, as "n/a" and "?" do."""
+    return bool(_PLACEHOLDER.fullmatch(str(label).strip()))
+
+
 def reads_as_float(label: Any) -> bool:
     """Tell whether a label is a number, or text that is plainly one or is blank."""
     try:
@@ -53,7 +58,7 @@ def check_text(name: str, labels: Array, counts: Array) -> None:
                 f"The column {name!r} holds whole lines, such as {labels[0]!r}. Read "
                 f"the file with the separator {separator!r}."
             )
-    blank = np.array([bool(_PLACEHOLDER.fullmatch(cell)) for cell in cells], bool)
+    blank = np.array(list(map(is_placeholder, cells)), bool)
     weights = np.where(blank, 0, counts[::step])
     for what, pattern in ("dates", _DATE), ("numbers", _NUMBER):
         matches = np.array([bool(pattern.fullmatch(cell)) for cell in cells], bool)

@@ -66,15 +66,10 @@ class Chain:
     def draw_holes(self, n_nodes: int | None = None) -> None:
         """Move each hole of all nodes, or of the first few, given its row."""
         state = self.responses, self.terms, self.residuals
-        for k, (node, site) in enumerate(
-            zip(self.nodes[:n_nodes], self.sites, strict=False)
-        ):
-            if len(node.holes):
-                limits = node.link.limits(site.knots)
-                new = draw_cells(
-                    site, node.holes, *limits, self.model, *state, self.rng
-                )
-                self.put(k, node.holes, new)
+        for k, (link, _, holes, _) in enumerate(self.nodes[:n_nodes]):
+            if len(holes):
+                where = self.sites[k], holes, *link.limits(self.sites[k].knots)
+                self.put(k, holes, draw_cells(*where, self.model, *state, self.rng))
 
     def draw_given(self, k: int, values: Array, precision: Array) -> None:
         """Draw a node that no row has, given noisy ``values`` of it."""
@@ -142,25 +137,24 @@ def truncated_normal(lower: Array, upper: Array, rng: np.random.Generator) -> Ar
     sign = np.where(lower > 0, -1.0, 1.0)
     first, last = ndtr(sign * lower), ndtr(sign * upper)
     shares = first + (last - first) * rng.random(len(sign))
-    drawn = sign * ndtri(np.minimum(np.maximum(shares, 1e-300), 1 - 1e-16))
+    drawn = sign * ndtri(shares.clip(1e-300, 1 - 1e-16))
     return np.minimum(np.maximum(drawn, lower), upper)
 
 
-def _wire(
-    nodes: list[Node], n_fitted: int, alpha: float
-) -> tuple[list[Site], Regressions]:
+def _wire(nodes: list[Node], n: int, alpha: float) -> tuple[list[Site], Regressions]:
     """Lay out the regressions and their priors, and tell each node who follows it."""
     tables = [node.link.table for node in nodes]
     firsts = np.cumsum([1] + [table.shape[1] for table in tables]).tolist()
     rarity = list(map(_rarity, nodes))
     followers: list[list[tuple[int, int]]] = [[] for _ in nodes]
-    starts, parents, precision, noises, responses = [0], [], [], [], []
+    noises: list[tuple[float, float]] = []
+    starts, parents, precision, responses = [0], [], [], []
     for node in nodes:
         responses.append(len(noises))
-        n_seen = alpha * (n_fitted - np.sum(node.holes < n_fitted))
+        n_seen = alpha * (n - np.sum(node.holes < n))
         size = 1 + sum(firsts[j + 1] - firsts[j] for j in node.parents)
         # Slopes are all but free if rows are many, and too small to matter if few.
-        usual = max(1.0, size * (size / (n_seen or alpha * n_fitted)) ** 2)
+        usual = max(1.0, size * (size / (n_seen or alpha * n)) ** 2)
         is_deaf = isinstance(node.link, Curve) and not node.link.heeds_values
         for _ in range(node.link.n_responses):
             parents.append(0)
@@ -172,18 +166,16 @@ def _wire(
                 if is_deaf and isinstance(nodes[j].link, Curve):
                     precision[-2] = JITTER**-2
             starts.append(len(parents))
-            noises.append(_noise_prior(node.link, size, n_seen, alpha * n_fitted))
+            noises.append(_noise_prior(node.link, size, n_seen, alpha * n))
     sites = []
     for k, (link, *_) in enumerate(nodes):
         children, places = np.array(followers[k], np.intp).reshape(-1, 2).T.copy()
         place = responses[k], firsts[k], children, places
         sites.append(Site(*place, link.shape, link.knots(), tables[k]))
-    squares, freedom = np.reshape(noises, (-1, 2)).T.copy()
+    priors = np.reshape(noises, (-1, 2)).T.copy()
     layout = np.array(starts, np.intp), np.array(parents, np.intp)
     slopes, variance = np.zeros(len(parents)), np.full(len(noises), 0.1)
-    return sites, Regressions(
-        *layout, slopes, np.array(precision), variance, squares, freedom
-    )
+    return sites, Regressions(*layout, slopes, np.array(precision), variance, *priors)
 
 
 def _rarity(node: Node) -> float:

@@ -30,16 +30,12 @@ from sk_tempered.imputation._reading import (
     learn_table,
     read_bound,
     read_source,
+    wanted_types,
 )
 from sk_tempered.imputation._sampling import draw_tables
 from sk_tempered.imputation._training import train
 from sk_tempered.imputation._variables import TEMPORAL, Variable
-from sk_tempered.imputation._writing import (
-    as_floats,
-    as_objects,
-    as_sources,
-    with_marks,
-)
+from sk_tempered.imputation._writing import as_floats, as_objects, as_sources, marked
 
 _FEWEST_CELLS = 5
 
@@ -212,22 +208,14 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
         rng = make_generator(self.random_state)
         source = read_source(self, X, reset=True)
         ids = find_ids(self.random_effects, source.header)
-        table, columns = learn_table(
-            source, self.missing_values, self.column_types, ids
-        )
+        types = wanted_types(self.column_types, source.header)
+        table, columns = learn_table(source, self.missing_values, types, ids)
         self._header = source.header
         self._bounds(columns)
+        options = self.covariance, self.alpha, self.max_rank, settings
         with threads(self.n_jobs) as workers:
             self._model, solution, outliers = train(
-                table,
-                columns,
-                ids,
-                self.covariance,
-                self.alpha,
-                self.max_rank,
-                settings,
-                rng,
-                workers,
+                table, columns, ids, *options, rng, workers
             )
         self.column_types_ = [column.type for column in columns]
         self.covariance_ = "low_rank" if self._model.normal is None else "full"
@@ -237,9 +225,7 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
         self._marked = None
         if self.add_indicator:
             self._marked = np.flatnonzero(np.isnan(table).any(axis=0))
-        self._returns_floats = all(
-            c.labels is None and c.type not in TEMPORAL for c in columns
-        )
+        self._returns_floats = not any(c.labels or c.type in TEMPORAL for c in columns)
         self._store_path(solution)
         return self
 
@@ -274,9 +260,8 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
         -------
         filled : ndarray or DataFrame of shape (n_samples, n_features_out)
             ``X`` with posterior means in its missing cells, or the likeliest labels,
-            then any indicators. If a column holds labels or dates, it is a
-            frame with the dtypes
-            of ``X``, so that means of integers and booleans are rounded.
+            then any indicators. If a column holds labels or dates, it is a frame with
+            the dtypes of ``X``, so that means of integers and booleans are rounded.
         std : ndarray of shape (n_samples, n_features)
             Standard deviations of the missing values, noise included, and 0 for the
             observed ones. Ordered labels count in levels. An unordered one has
@@ -301,7 +286,7 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
             [filled] = as_sources(source, holes, values[None], columns)
         if self._marked is not None:
             names = self.get_feature_names_out()[len(columns) :]
-            filled = with_marks(filled, names, holes[:, self._marked].astype(float))
+            filled = marked(filled, names, holes[:, self._marked].astype(float))
         return (filled, std) if return_std else filled
 
     def sample(
@@ -401,19 +386,12 @@ class VBMatrixImputer(OneToOneFeatureMixin, TransformerMixin, LowRankEstimator):
 
     def _bounds(self, columns: list[Variable]) -> Array:
         """Return a row of lower bounds and a row of upper ones."""
-        bounds = [
-            read_bound("min_value", self.min_value, self._header, -np.inf),
-            read_bound("max_value", self.max_value, self._header, np.inf),
-        ]
-        if not np.all(bounds[0] < bounds[1]):
+        lower = read_bound("min_value", self.min_value, self._header, -np.inf)
+        upper = read_bound("max_value", self.max_value, self._header, np.inf)
+        if not np.all(lower < upper):
             raise ValueError("min_value must be below max_value for every feature.")
         numeric = [c.is_numeric and c.type != "date" for c in columns]
-        return np.array(
-            [
-                np.where(numeric, bounds[0], -np.inf),
-                np.where(numeric, bounds[1], np.inf),
-            ]
-        )
+        return np.where(numeric, [lower, upper], [[-np.inf], [np.inf]])
 
 
 def _is_number(variable: Variable) -> bool:

@@ -139,12 +139,8 @@ def find_groupings(
             grouping = Grouping(j, ids, counts, np.empty(0), np.empty(0))
             codes = grouping.codes(table)
             values = _medians(table, codes, len(ids))
-            constants = np.array(
-                [k for k in _constants(table, codes, values) if k != j], int
-            )
-            groupings.append(
-                replace(grouping, constants=constants, values=values[:, constants])
-            )
+            at = np.setdiff1d(_constants(table, codes, values), j).astype(np.intp)
+            groupings.append(replace(grouping, constants=at, values=values[:, at]))
     return sorted(groupings, key=lambda grouping: -len(grouping.ids))
 
 
@@ -152,13 +148,13 @@ def fit_intercepts(
     groupings: list[Grouping],
     table: Array,
     rows: Array,
-    fill: Callable[[Array], Array],
+    fill: Callable[[Array], tuple[Array, Array]],
     whitener: Array | None,
 ) -> list[Grouping]:
     """Fit each grouping to what the others leave of the rows, as filled."""
     groupings, shifts = list(groupings), np.zeros((len(groupings), *rows.shape))
     for _ in range(_ROUNDS if groupings else 0):
-        centred = fill(rows - shifts.sum(axis=0))
+        centred, _ = fill(rows - shifts.sum(axis=0))
         for k in reversed(range(len(groupings))):  # a school before its classes
             centred += shifts[k]
             if groupings[k].between is None:

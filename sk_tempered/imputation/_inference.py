@@ -15,9 +15,9 @@ from sk_tempered.imputation._variables import (
 )
 
 TYPES = "continuous", "positive", "count", "binary", "ordered", "categorical"
+FEW_LABELS = 10  # each of which gets an indicator
 
 _MAX_ORDERED = 20  # distinct numbers, in a column of that type
-_FEW = 10  # labels, each of which gets an indicator
 _MAX_SUPPORT = 256  # numbers kept to describe a column
 _ENOUGH = 10  # observed cells, to conclude anything from what they have in common
 _POWERS = 0.0, 0.25, 0.5
@@ -43,9 +43,8 @@ def infer_variable(
     lower, upper, is_integer = -np.inf, np.inf, dtype.kind in "iu"
     if is_integer:
         lower, upper = float(np.iinfo(dtype).min), float(np.iinfo(dtype).max)
-    if kind == "continuous" or (
-        kind is None and (len(values) < 2 or values[0] == values[-1])
-    ):
+    is_constant = len(values) < 2 or values[0] == values[-1]
+    if kind == "continuous" or (kind is None and is_constant):
         return Continuous("continuous", lower, upper, is_integer)
 
     enough = len(values) >= _ENOUGH
@@ -58,12 +57,11 @@ def infer_variable(
             upper = 1.0
     if wanted is None:
         distinct = np.unique(values)
-        if np.isin(distinct, (0, 1)).all() or 5 * len(distinct) <= min(
-            len(values), 5 * _MAX_ORDERED
-        ):
+        is_few = len(distinct) <= min(len(values) / 5, _MAX_ORDERED)
+        if is_few or np.isin(distinct, (0, 1)).all():
             kind = "binary" if len(distinct) == 2 else "ordered"
             return _discrete(column, values, None, kind)
-    if not enough or values[0] == values[-1]:
+    if not enough or is_constant:
         return Continuous(kind or "continuous", lower, upper, whole)
     return _by_shape(column, values, kind or "continuous", lower, upper, whole)
 
@@ -114,9 +112,7 @@ def _discrete(
     column: Column, values: Array, labels: list[Any] | None, kind: str
 ) -> Ordered:
     if not len(values):
-        values = np.arange(
-            len(labels) if labels else 2 * (kind == "binary"), dtype=np.float64
-        )
+        values = np.arange(float(len(labels) if labels else 2 * (kind == "binary")))
     if not len(values):
         raise ValueError(f"Column {column.name!r} has no value and no level to impute.")
     support, counts = np.unique(values, return_counts=True)
@@ -125,10 +121,9 @@ def _discrete(
             f"Column {column.name!r} is 'binary' but holds {len(support)} values."
         )
     if kind == "categorical":
-        groups = np.argsort(np.argsort(-counts, kind="stable"))
-        return Categorical(
-            kind, labels, support, counts, groups * (len(counts) <= _FEW)
-        )
+        ranks = np.argsort(np.argsort(-counts, kind="stable"))
+        groups = ranks * (len(counts) <= FEW_LABELS)
+        return Categorical(kind, labels, support, counts, groups)
     if labels is None and len(support) > _MAX_SUPPORT:
         support, counts = np.unique(thinned(values), return_counts=True)
     return Ordered(kind, labels, support, counts)

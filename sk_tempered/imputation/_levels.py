@@ -21,17 +21,11 @@ class Level:
     def __init__(
         self, rows: Chain, groups: Chain, grouping: Grouping, codes: Array, table: Array
     ) -> None:
-        self.rows, self.groups, self.grouping, self.codes = (
-            rows,
-            groups,
-            grouping,
-            codes,
-        )
-        self.ties = Ties(groups)
+        self.rows, self.groups, self.ties = rows, groups, Ties(groups)
+        self.grouping, self.codes = grouping, codes
         self.n_constants = len(groups.nodes) - len(rows.responses)
-        self.intercepts = groups.responses[
-            len(groups.responses) - len(rows.responses) :
-        ]
+        first = len(groups.responses) - len(rows.responses)
+        self.intercepts = groups.responses[first:]
         is_missing = np.isnan(table[:, grouping.column])
         self.strays, self.values = np.flatnonzero(is_missing), grouping.values_in(table)
         self.known = table[np.ix_(self.strays, grouping.constants)]
@@ -45,14 +39,11 @@ class Level:
         """Start at the slopes within groups, which a chain would be slow to find."""
         rows, terms, model = self.rows, self.rows.terms.copy(), self.rows.model
         rows.terms[1:] -= self._means(terms[1:])[:, self.codes]
-        rows.draw_parameters(
-            offsets + self._means(rows.responses - offsets)[:, self.codes]
-        )
+        means = self._means(rows.responses - offsets)
+        rows.draw_parameters(offsets + means[:, self.codes])
         rows.terms[:] = terms
-        slopes = csr_array(
-            (model.slopes, model.parents, model.starts),
-            (len(model.variance), len(terms)),
-        )
+        shape = len(model.variance), len(terms)
+        slopes = csr_array((model.slopes, model.parents, model.starts), shape)
         residuals = rows.responses - offsets - slopes @ terms
         for k, means in enumerate(self._means(residuals), self.n_constants):
             self.groups.put(k, self.groups.nodes[k].holes, means[None])

@@ -125,12 +125,9 @@ class Steps(Link):
         scores -= np.average(scores, weights=counts)
         scores /= np.sqrt(np.average(scores**2, weights=counts))
         (variance, product), _ = np.cov(values, scores, fweights=counts, ddof=0)
-        return cls(
-            **vars(line),
-            support=support,
-            bend=Bend(values, scores),
-            is_straight=product > _COLLINEAR * np.sqrt(variance),
-        )
+        is_straight = product > _COLLINEAR * np.sqrt(variance)
+        bend = Bend(values, scores)
+        return cls(**vars(line), support=support, bend=bend, is_straight=is_straight)
 
     @property
     def table(self) -> Array:
@@ -138,7 +135,7 @@ class Steps(Link):
 
     def knots(self) -> Array:
         """Return room for the cuts, with an infinite one at each end."""
-        return np.tile([-np.inf, *[0.0] * (len(self.support) - 1), np.inf], (1, 1))
+        return np.array([[-np.inf, *[0.0] * (len(self.support) - 1), np.inf]])
 
     def terms(self, cells: Array) -> Array:
         values = self.standardise(cells)
@@ -255,7 +252,6 @@ def _power(variable: Continuous, line: Link, cells: Array) -> Bend:
     top = max(usual[-1], forward(cells).max()) + _REACH * spread
     bent = np.linspace(max(bottom, 0) if power else bottom, top, _KNOTS)
     base = bent ** (1 / power) if power else np.exp(bent)
-    values, first = np.unique(
-        base - shift - line.centre / line.scale, return_index=True
-    )
+    values = base - shift - line.centre / line.scale
+    values, first = np.unique(values, return_index=True)
     return Bend(values, (bent[first] - centre) / spread)

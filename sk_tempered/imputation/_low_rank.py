@@ -43,13 +43,10 @@ class Scaling:
     @classmethod
     def of(cls, features: Array) -> "Scaling":
         """Measure the observed cells. Mere rounding errors count as not varying."""
-        offset, scale, varying = np.reshape(
-            [_describe(x) for x in features.T], (-1, 3)
-        ).T
-        varying = varying.astype(bool)
-        if (
-            varying & (scale < _SUSPECT * np.abs(offset).clip(scale.max(initial=0)))
-        ).any():
+        measures = np.reshape([_describe(x) for x in features.T], (-1, 3))
+        offset, scale, varying = *measures.T[:2], measures[:, 2].astype(bool)
+        is_tiny = scale < _SUSPECT * np.abs(offset).clip(scale.max(initial=0))
+        if (varying & is_tiny).any():
             filled = np.where(np.isnan(features), offset, features)[:, varying]
             varying[varying] = column_units(filled, np.ones(len(filled))).unit > 0
         return cls(offset.copy(), scale.copy(), varying)
@@ -123,9 +120,8 @@ class Factors:
 
     def unexplained(self) -> Array:
         """Return each feature's variance given all the others."""
-        whitened = self.loadings.mean * np.sqrt(
-            self.row_prior.variance / self.noise[:, None]
-        )
+        ratios = self.row_prior.variance / self.noise[:, None]
+        whitened = self.loadings.mean * np.sqrt(ratios)
         precision = np.eye(self.loadings.width) + whitened.T @ whitened
         leverage = np.sum(whitened.T * np.linalg.solve(precision, whitened.T), axis=0)
         return self.noise / (1 - leverage)
@@ -187,10 +183,8 @@ def fit_factors(
         # Rows have no bias: it would presume that all columns point the same way.
         problem = Problem.collect(*_observed_cells(rows, alpha), has_bias=(False, True))
         regressions = [
-            Regression.on(
-                np.ones((n, 1)), np.ones(1), np.ones(n), s, problem.has_bias[s]
-            )
-            for s, n in enumerate(problem.shape)
+            Regression.on(np.ones((n, 1)), np.ones(1), np.ones(n), side, bool(side))
+            for side, n in enumerate(problem.shape)
         ]
         start = cold_start(problem, rank, _START_NOISE_FRACTION, rng, workers)
         solution = solve(problem, regressions, start, settings, workers)

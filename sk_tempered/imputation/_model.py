@@ -68,14 +68,12 @@ class Model:
         cells[rows, self.owners[features]] = True
         return cells
 
-    def moments(
-        self, rows: Array, with_std: bool, workers: Workers
-    ) -> tuple[Array, Array]:
-        """Return the rows with means filled in and, if asked, their variances."""
+    def moments(self, rows: Array, workers: Workers) -> tuple[Array, Array]:
+        """Return the rows with means filled in, and their variances."""
         with np.errstate(over="ignore", invalid="ignore"):
             if self.normal is not None:
                 return self.normal.predict(rows, self.factors.rank, workers)
-            mean, variance = self.factors.predict(rows, with_std, workers)
+            mean, variance = self.factors.predict(rows, True, workers)
         return np.where(np.isnan(rows), mean, rows), variance
 
     def predict(
@@ -85,7 +83,7 @@ class Model:
         table = share_constants(self.groupings, table)
         rows, values = self.rows(table, workers), table.copy()
         shifts = sum((g.shifts(table) for g in self.groupings), np.zeros(rows.shape))
-        centred, variance = self.moments(rows - shifts, True, workers)
+        centred, variance = self.moments(rows - shifts, workers)
         for grouping in self.groupings:
             variance *= grouping.unexplained(table)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -99,9 +97,8 @@ class Model:
             variable, holes = self.columns[j], np.flatnonzero(np.isnan(table[:, j]))
             moments = mean[holes, span], std[holes, span]
             if isinstance(variable, Categorical):
-                chances = self._chances(
-                    j, moments[0], rows[holes], shifts[holes], workers
-                )
+                own = rows[holes], shifts[holes]
+                chances = self._chances(j, moments[0], *own, workers)
                 values[holes, j], deviations[holes, j] = variable.likeliest(chances)
             else:
                 values[holes, j], deviations[holes, j] = variable.estimate(*moments)

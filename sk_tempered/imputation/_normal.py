@@ -60,15 +60,10 @@ class Normal:
         variance *= (self.counts + 1 + distance * slopes / np.maximum(used, 1)) / spare
         return filled + self.mean, variance
 
-    def filled(self, rows: Array, workers: Workers) -> Array:
-        """Return the rows with means filled in."""
-        return self.conditional(rows, workers)[0] + self.mean
-
     def distances(self, rows: Array, workers: Workers) -> Array:
         """Return the squared Mahalanobis distance of each row's observed cells."""
-        return np.sum(
-            (self.conditional(rows, workers)[0] @ self.whitener.T) ** 2, axis=1
-        )
+        filled, _ = self.conditional(rows, workers)
+        return np.sum((filled @ self.whitener.T) ** 2, axis=1)
 
     def residuals(self, rows: Array, workers: Workers) -> Array:
         """Return each observed cell's z-score given the others in its row, else 0."""
@@ -99,10 +94,7 @@ class Normal:
 
     def step(self, rows: Array, alpha: float, workers: Workers) -> Self:
         """Make one step of EM under the present prior."""
-        return self.updated(*self.expected_moments(rows, workers), alpha * len(rows))
-
-    def updated(self, mean: Array, covariance: Array, n: float) -> Self:
-        """Join the moments of ``n`` rows with the prior."""
+        (mean, covariance), n = self.expected_moments(rows, workers), alpha * len(rows)
         pooled = (n * covariance + self.weight * self.prior) / (n + self.weight)
         return replace(self, mean=mean, covariance=pooled + JITTER * np.eye(len(mean)))
 
@@ -121,23 +113,15 @@ class Normal:
 
     def _workspace(self) -> tuple[Any, ...]:
         width = len(self.mean)
-        return (
-            np.empty(width + 1, np.intp),
-            np.empty((2, width, width)),
-            np.empty(width),
-        )
+        squares = np.empty((2, width, width))
+        return np.empty(width + 1, np.intp), squares, np.empty(width)
 
     def _blocks(self, rows: Array) -> list[slice]:
         return spans(len(rows), min(2048, 2**25 // len(self.mean) ** 2))
 
 
 def fit_normal(
-    rows: Array,
-    prior: Array,
-    alpha: float,
-    max_iter: int,
-    tol: float,
-    workers: Workers,
+    rows: Array, prior: Array, alpha: float, max_iter: int, tol: float, workers: Workers
 ) -> tuple[Normal, bool]:
     """Run EM under a weak prior, learn the prior's weight from that, and go on."""
     observed, width = ~np.isnan(rows), len(prior)
@@ -153,9 +137,8 @@ def fit_normal(
     ratios = eigvalsh(covariance, prior).clip(0, width)
     normal = replace(normal, prior=prior, weight=_best_weight(ratios, pairs))
     normal, converged = run_em(normal, rows, alpha, max_iter, tol, workers)
-    return replace(
-        normal, covariance=doubt_rare_cells(normal.covariance, rows)
-    ), converged
+    covariance = doubt_rare_cells(normal.covariance, rows)
+    return replace(normal, covariance=covariance), converged
 
 
 def run_em(

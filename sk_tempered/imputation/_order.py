@@ -55,16 +55,13 @@ class _Gains:
         self, links: list[Link], lines: list[Link | None], table: Array, holes: Array
     ) -> None:
         step = -(-len(table) // _ROWS)
-        blocks = [
-            k.terms(cells) for k, cells in zip(links, table[::step].T, strict=True)
-        ]
+        blocks = [link.terms(table[::step, j]) for j, link in enumerate(links)]
         self.owner = np.repeat(np.arange(len(links)), list(map(len, blocks)))
         self.is_pair = np.array(list(map(_has_two_terms, links)))
         self.is_plain = self.is_pair[self.owner] & (np.diff(self.owner, prepend=-1) > 0)
         self.seen = ~holes[::step]
-        self.covariance, self.terms = _moments(
-            np.vstack(blocks).T, ~self.seen[:, self.owner]
-        )
+        rows = np.vstack(blocks).T
+        self.covariance, self.terms = _moments(rows, ~self.seen[:, self.owner])
         self.is_discrete = np.array([line is None for line in lines])
         self.tested = np.full(len(links), np.inf)
         # What a column's log-density loses by the change of variable, if it is unbent.
@@ -83,25 +80,16 @@ class _Gains:
 
     def best(self, columns: list[int]) -> tuple[int | None, bool]:
         """Return the best of some columns, if it gains, and whether it stays bent."""
-        left, is_plain, n = (
-            np.isin(self.owner, columns),
-            self.is_plain,
-            self.seen.sum(axis=0),
-        )
+        left, is_plain = np.isin(self.owner, columns), self.is_plain
+        usual = self._log_std(left & ~is_plain, ~is_plain)
         bent = self._log_std(left, ~is_plain)
         unbent = self._log_std(left, is_plain) + self.jacobian
-        gains = n * (
-            self._log_std(left & ~is_plain, ~is_plain) - np.minimum(bent, unbent)
-        )
-        extra = (np.sum(left & is_plain) - self.is_pair) * np.bincount(
-            self.owner, ~is_plain
-        )
+        n, n_responses = self.seen.sum(axis=0), np.bincount(self.owner, ~is_plain)
+        extra = (np.sum(left & is_plain) - self.is_pair) * n_responses
         penalty = _EVIDENCE + extra * n / np.maximum(n - left.sum(), 1)
         # A discrete column's test is slow, so its last result stands until it leads.
-        gains, is_fresh = (
-            np.where(self.is_discrete, self.tested, gains),
-            ~self.is_discrete,
-        )
+        is_fresh = ~self.is_discrete
+        gains = np.where(is_fresh, n * (usual - np.minimum(bent, unbent)), self.tested)
         while not is_fresh[j := columns[np.argmax((gains - penalty)[columns])]]:
             gains[j] = self.tested[j] = self._score_test(j, left)
             is_fresh[j] = True
@@ -159,7 +147,7 @@ def _moments(terms: Array, hidden: Array) -> tuple[Array, Array]:
     normal = Normal(terms.mean(axis=0), start, identity, 0.1, np.empty(0))
     rows = np.where(hidden, np.nan, terms)
     normal, _ = run_em(normal, rows, 1.0, _STEPS, _TOL, workers)
-    return normal.covariance, normal.filled(rows, workers)
+    return normal.covariance, normal.mean + normal.conditional(rows, workers)[0]
 
 
 def direct_partners(residuals: Array, owner: Array) -> dict[int, set[int]]:

@@ -70,9 +70,8 @@ class OutlierFilter:
         reach = np.where(judged, limits, np.nanmax(np.abs(rows), axis=0, initial=0.0))
         std = np.sqrt(np.diag(precision))
         ties = np.maximum(np.abs(precision) / np.outer(std, std) - _WEAK_TIE, 0)
-        return cls(
-            medians, limits, thresholds, np.maximum(reach - _SIGMAS, 0)[:, None] * ties
-        )
+        slack = np.maximum(reach - _SIGMAS, 0)[:, None] * ties
+        return cls(medians, limits, thresholds, slack)
 
     def find(self, rows: Array, residuals: Residuals) -> Array:
         """Mark the wild cells, setting aside the worst of each row in turn.

@@ -94,15 +94,9 @@ def pool(
     # The Monte Carlo error of a mean is sqrt(share / m) of its standard error.
     if (wanted := int(np.ceil(50 * np.nanmax(share, initial=0)))) > m:
         notes.append(f"With this much missing information, {wanted} would be steadier.")
-    return Summary(
-        [str(name) for name in names],
-        columns,
-        level,
-        (*notes, *fits.notes),
-        is_ratio,
-        columns["df"],
-        kinds.tolist(),
-    )
+    names, footer = list(map(str, names)), (*notes, *fits.notes)
+    dof = columns["df"]
+    return Summary(names, columns, level, footer, is_ratio, dof, kinds.tolist())
 
 
 def _rubin(
@@ -159,18 +153,14 @@ def _read_fits(fits: Any) -> _Analyses:
     """Stack the summaries of several fits of one model."""
     summaries = [_summary(fit) for fit in fits]
     if len(summaries) < 2:
-        raise ValueError(
-            f"pool needs the fits of at least 2 tables; got {len(summaries)}."
-        )
+        raise ValueError(f"pool needs at least 2 tables' fits; got {len(summaries)}.")
     first = summaries[0]
     for other in summaries:
         if other.is_ratio != first.is_ratio:
             raise ValueError("Some of the fits hold ratios, and some do not.")
         if other.names != first.names:
-            odd = sorted({*first.names} ^ {*other.names}) or "another order"
-            raise ValueError(
-                f"The fits name different parameters: they differ in {odd}."
-            )
+            odd = sorted({*first.names} ^ {*other.names}) or "their order"
+            raise ValueError(f"The fits' parameters differ in {odd}.")
     dofs = [np.full(len(s), np.inf) if s.dof is None else s.dof for s in summaries]
     return _Analyses(
         np.array([summary["mean"] for summary in summaries]),
@@ -186,35 +176,37 @@ def _read_fits(fits: Any) -> _Analyses:
 def _summary(fit: Any) -> Summary:
     """Return the table of a fitted model, or of a statsmodels result."""
     if hasattr(fit, "params") and hasattr(fit, "bse"):
-        mean, std = (
-            np.ravel(x, "F") for x in (np.asarray(fit.params), np.asarray(fit.bse))
-        )
-        names = list(getattr(fit.params, "index", fit.model.exog_names))
-        if np.ndim(fit.params) == 2:  # a column for each class but the first
-            names = [
-                f"{k + 1}: {name}" for k in range(fit.params.shape[1]) for name in names
-            ]
-        names += [f"x{j}" for j in range(len(names), len(mean))]
-        dof = getattr(fit, "df_resid_inference", None) or fit.df_resid
-        dof = dof if fit.use_t else np.inf
-        return Summary(
-            names, {"mean": mean, "std": std}, 0.9, dof=np.full(len(mean), dof)
-        )
-    summary = fit[-1].summary() if hasattr(fit, "steps") else fit
+        return _from_statsmodels(fit)
+    summary = fit[-1] if hasattr(fit, "steps") else fit
     summary = summary.summary() if hasattr(summary, "summary") else summary
     if not isinstance(summary, Summary):
         raise TypeError(
-            "pool takes fitted models, their summaries or statsmodels' results, or else "
-            f"plain estimates together with std; got {type(fit).__name__} alone."
+            "pool takes fitted models, their summaries or statsmodels' results, or "
+            f"else plain estimates together with std; got {type(fit).__name__} alone."
         )
+    if "std" not in summary.columns:
+        raise ValueError("pool needs estimates, and a table of joint tests has none.")
     return summary
 
 
+def _from_statsmodels(fit: Any) -> Summary:
+    """Tabulate a result. Its variances and dispersion come after its slopes."""
+    mean, std = (np.asarray(x).ravel("F") for x in (fit.params, fit.bse))
+    names = list(map(str, getattr(fit.params, "index", fit.model.data.param_names)))
+    if np.ndim(fit.params) == 2:  # a column for each class but the first
+        names = [f"{k + 1}: {x}" for k in range(fit.params.shape[1]) for x in names]
+    kinds, n_slopes = ["effect"] * len(names), np.shape(fit.model.exog)[-1:]
+    for j in range(sum(n_slopes), len(names)):
+        if names[j] == "alpha" or names[j].endswith((" Var", "sigma2")):
+            kinds[j] = "scale"
+    dof = getattr(fit, "df_resid_inference", None) or fit.df_resid
+    dofs = np.full(len(mean), dof if fit.use_t else np.inf)
+    return Summary(names, {"mean": mean, "std": std}, 0.9, dof=dofs, kinds=kinds)
+
+
 def _read_plain(estimates: Any, std: Any) -> _Analyses:
-    (values, labels), (errors, others) = (
-        _read("estimates", estimates),
-        _read("std", std),
-    )
+    values, labels = _read("estimates", estimates)
+    errors, others = _read("std", std)
     if values.shape != errors.shape:
         raise ValueError(
             f"estimates has shape {values.shape}, but std has shape {errors.shape}."
@@ -229,11 +221,7 @@ def _read_plain(estimates: Any, std: Any) -> _Analyses:
 def _read(name: str, data: Any) -> tuple[Array, list[Any]]:
     """Return a row for each table, and any labels that the columns have."""
     labels: list[Any] = []
-    if (
-        isinstance(data, list | tuple)
-        and data
-        and all(hasattr(x, "iloc") for x in data)
-    ):
+    if isinstance(data, list | tuple) and {hasattr(x, "iloc") for x in data} == {True}:
         labels, *others = (list(row.index) for row in data)
         if any(other != labels for other in others):
             raise ValueError(f"The tables' {name} name different parameters.")

@@ -11,12 +11,12 @@ from scipy.sparse import issparse
 
 from sk_tempered._table import Column, Header, IdIndex, Table, read_features
 from sk_tempered._table.column import is_missing
-from sk_tempered._table.text import reads_as_float
+from sk_tempered._table.text import is_placeholder, reads_as_float
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered._utils.lazy import refuse_dask
 from sk_tempered._utils.validation import check_memory, check_option
 from sk_tempered._utils.warnings import warn
-from sk_tempered.imputation._inference import TYPES, infer_variable
+from sk_tempered.imputation._inference import FEW_LABELS, TYPES, infer_variable
 from sk_tempered.imputation._variables import Categorical, Variable
 
 _COPIES = 12  # of a table, at a fit's peak
@@ -34,18 +34,16 @@ def read_source(imputer: Any, X: MatrixLike, reset: bool) -> Table:
 
 
 def learn_table(
-    source: Table, marker: Any, column_types: Any, ids: Collection[int]
+    source: Table, marker: Any, types: Mapping[int, str], ids: Collection[int]
 ) -> tuple[Array, list[Variable]]:
     """Return the table to fit, and the type of each column."""
-    types = _wanted_types(column_types, source.header)
     table, variables = np.empty((source.n_rows, source.header.width)), []
     for j in range(source.header.width):
         column = _without(source.column(j), marker)
         labels = _labels(column, "id" if j in ids else types.get(j))
         table[:, j] = cells = _code(column, labels)
-        variable = infer_variable(
-            column, cells, labels, "categorical" if j in ids else types.get(j)
-        )
+        wanted = "categorical" if j in ids else types.get(j)
+        variable = infer_variable(column, cells, labels, wanted)
         if j in ids and isinstance(variable, Categorical):
             variable = replace(variable, groups=0 * variable.groups)
         variables.append(variable)
@@ -68,21 +66,16 @@ def code_table(source: Table, marker: Any, variables: list[Variable]) -> Array:
     return table
 
 
-def find_ids(random_effects: Any, header: Header) -> list[int]:
+def find_ids(keys: Any, header: Header) -> list[int]:
     """Return the positions of the columns that ``random_effects`` names."""
-    if random_effects is None:
-        return []
-    if isinstance(random_effects, str | Mapping) or not isinstance(
-        random_effects, Collection
-    ):
-        raise ValueError(
-            f"random_effects must be a list of columns; got {random_effects!r}."
-        )
-    return [header.find(key, "One of random_effects") for key in random_effects]
+    if isinstance(keys, str | Mapping) or not isinstance(keys, Collection | None):
+        raise ValueError(f"random_effects must be a list of columns; got {keys!r}.")
+    what = "One of random_effects"
+    return [] if keys is None else [header.find(key, what) for key in keys]
 
 
 def read_bound(setting: str, bound: Any, header: Header, default: float) -> Array:
-    """Return a bound for each column, or one for all."""
+    """Return a bound for each column."""
     # A pandas Series goes by position, unless its labels name columns.
     named = hasattr(bound, "iloc") and any(
         isinstance(key, str) and key in (header.labels or ()) for key in bound.index
@@ -96,7 +89,7 @@ def read_bound(setting: str, bound: Any, header: Header, default: float) -> Arra
             "min_value and max_value must be numbers or have one for each of the "
             f"{header.width} features."
         )
-    return values
+    return np.broadcast_to(values, header.width)
 
 
 def check_table_room(n_rows: int, width: int) -> None:
@@ -111,9 +104,7 @@ def _without(column: Column, marker: Any) -> Column:
     if is_missing(marker):
         return column
     if not isinstance(marker, Real | str):
-        raise ValueError(
-            f"missing_values must be a number or a string; got {marker!r}."
-        )
+        raise ValueError(f"missing_values must be a number or text; got {marker!r}.")
 
     def marks(levels: Array) -> Array:
         if levels.dtype != object:
@@ -129,7 +120,7 @@ def _without(column: Column, marker: Any) -> Column:
     return Column(column.name, cells, missing, declared, column.is_ordered)
 
 
-def _wanted_types(column_types: Any, header: Header) -> dict[int, str]:
+def wanted_types(column_types: Any, header: Header) -> dict[int, str]:
     """Return the user's types by position."""
     if column_types is None:
         return {}
@@ -156,7 +147,9 @@ def _labels(column: Column, wanted: str | None) -> list[Any] | None:
         padded = any(re.fullmatch(r"0\d+", str(level)) for level in levels)
         if is_number and (wanted or not padded):
             return None
-        if wanted is None:
+        # A few that repeat, such as grades K, 1 and 2, lose nothing as labels.
+        is_few = len(levels) <= min(FEW_LABELS, len(column.present) / 5)
+        if not wanted and (not (padded or is_few) or any(map(is_placeholder, levels))):
             column.check_labels()
     if wanted == "ordered" and len(levels) > 2:
         raise ValueError(
@@ -174,6 +167,5 @@ def _code(column: Column, labels: list[Any] | None) -> Array:
         return numbers
     codes, levels = column.factorize()
     found = IdIndex.of(labels).find(levels)
-    return np.append(np.where(found < 0, -1 - np.arange(len(found)), found), np.nan)[
-        codes
-    ]
+    positions = np.where(found < 0, -1 - np.arange(len(found)), found)
+    return np.append(positions, np.nan)[codes]

@@ -45,9 +45,8 @@ def doubt_rare_cells(covariance: Array, rows: Array) -> Array:
     """
     seen, ranked = np.sum(~np.isnan(rows), axis=0), np.sort(rows, axis=0)
     odd = seen - np.sum(rows == ranked[seen // 2, np.arange(len(seen))], axis=0)
-    trust = np.where(
-        odd < np.minimum(seen / 4, _FEW), 1 - 1 / np.maximum(odd, 1) ** 2, 1
-    )
+    is_rare = odd < np.minimum(seen / 4, _FEW)
+    trust = (1 - is_rare / np.maximum(odd, 1)) ** 2
     return covariance * (np.outer(trust, trust) + np.diag(1 - trust**2))
 
 

@@ -12,7 +12,12 @@ from sk_tempered.imputation._links import Link, Sticks, propose_link
 from sk_tempered.imputation._model import Model
 from sk_tempered.imputation._order import choose_order, direct_partners, usual_order
 from sk_tempered.imputation._ties import Ties
-from sk_tempered.imputation._variables import Categorical, Continuous, feature_spans, features_of
+from sk_tempered.imputation._variables import (
+    Categorical,
+    Continuous,
+    feature_spans,
+    features_of,
+)
 
 
 class Sampler:
@@ -32,26 +37,19 @@ class Sampler:
     ) -> None:
         self.alpha, self.rng, self.width = model.factors.alpha, rng, table.shape[1]
         self.cells, self.holes = model.start(table, bounds, workers), np.isnan(table)
-        self.links, self.partners = (
-            _plan(model, self.cells[:n_fitted], self.holes[:n_fitted], bounds),
-            None,
-        )
+        self.links = _plan(model, self.cells[:n_fitted], self.holes[:n_fitted], bounds)
+        self.partners: dict[int, set[int]] | None = None
         if model.normal is None and self.links:
             self._add_factors(model, model.rows(table, workers), n_fitted, workers)
         # A constant belongs to the coarsest grouping that it is constant in.
         homes = {j: g for g in model.groupings for j in g.constants.tolist()}
         self.columns = [j for j in self.links if j not in homes]
         self.hubs = {*homes, *range(self.width, self.cells.shape[1])}
-        nodes = [
-            self._node(j, self.cells[:, j], self.holes[:, j]) for j in self.columns
-        ]
-        self.rows = Chain(
-            self._joined(nodes, self.columns), len(table), n_fitted, self.alpha, rng
-        )
+        nodes = [self._node(j, slice(None)) for j in self.columns]
+        nodes = self._joined(nodes, self.columns)
+        self.rows = Chain(nodes, len(table), n_fitted, self.alpha, rng)
         if not model.groupings:  # with which even a complete column has intercepts
-            self.rows.first = next(
-                (k for k, n in enumerate(nodes) if len(n.holes)), len(nodes)
-            )
+            self.rows.first = [*(len(n.holes) > 0 for n in nodes), True].index(True)
         self.ties = Ties(self.rows)
         owners = [j for j in self.columns for _ in range(self.links[j].n_responses)]
         self.levels: dict[Level, list[int]] = {}
@@ -84,9 +82,8 @@ class Sampler:
         for k, j in enumerate(self.columns):
             values[:, j] = self.rows.values(k)
         for level, constants in self.levels.items():
-            values[:, level.grouping.column] = level.grouping.ids.take(
-                level.codes, mode="clip"
-            )
+            grouping = level.grouping
+            values[:, grouping.column] = grouping.ids.take(level.codes, mode="clip")
             for k, j in enumerate(constants):
                 values[:, j] = level.groups.values(k)[level.codes]
         return values[:, : self.width]
@@ -94,14 +91,14 @@ class Sampler:
     def _offsets(self) -> Array | float:
         return sum(level.offsets() for level in self.levels)
 
-    def _node(self, j: int, cells: Array, holes: Array) -> Node:
-        return Node(self.links[j], cells, np.flatnonzero(holes))
+    def _node(self, j: int, rows: Array | slice) -> Node:
+        holes = np.flatnonzero(self.holes[rows, j])
+        return Node(self.links[j], self.cells[rows, j], holes)
 
     def _constant(self, j: int, codes: Array) -> Node:
         """Make a node of a column that has one cell for each group."""
         order = np.argsort(self.holes[:, j], kind="stable")
-        witnesses = order[np.unique(codes[order], return_index=True)[1]]
-        return self._node(j, self.cells[witnesses, j], self.holes[witnesses, j])
+        return self._node(j, order[np.unique(codes[order], return_index=True)[1]])
 
     def _joined(self, nodes: list[Node], columns: list[int]) -> list[Node]:
         """Let each node follow all before it or, if wide, the hubs and its partners."""
@@ -110,9 +107,8 @@ class Sampler:
         joined, earlier = [], defaultdict[int, list[int]](list)
         for k, (node, j) in enumerate(zip(nodes, columns, strict=True)):
             tied = self.hubs | self.partners.get(j, set())
-            joined.append(
-                node._replace(parents=sorted(m for i in tied for m in earlier[i]))
-            )
+            parents = sorted(m for i in tied for m in earlier[i])
+            joined.append(node._replace(parents=parents))
             earlier[j].append(k)
         return joined
 
@@ -124,28 +120,28 @@ class Sampler:
         self.partners = direct_partners(residuals, model.owners)
         factors = range(self.width, self.width + scores.shape[1])
         self.links = dict.fromkeys(factors, Link()) | self.links
-        self.cells = np.hstack(
-            [self.cells, scores / (scores[:n_fitted].std(axis=0) + 1e-12)]
-        )
+        scores = scores / (scores[:n_fitted].std(axis=0) + 1e-12)
+        self.cells = np.hstack([self.cells, scores])
         self.holes = np.hstack([self.holes, np.ones(scores.shape, bool)])
 
 
 def _plan(model: Model, cells: Array, holes: Array, bounds: Array) -> dict[int, Link]:
     """Return the link of each column that varies, in the order of the regressions."""
     columns, scaling = np.unique(model.owners), model.scaling
-    features, links, lines = feature_spans(model.columns), [], list[Link | None]()
+    features = feature_spans(model.columns)
+    links, lines = list[Link](), list[Link | None]()
     rows = np.nan_to_num(scaling.standardise(features_of(cells, model.columns)))
     for j in columns:
         variable, k, limits = model.columns[j], features[j].start, tuple(bounds[:, j])
-        is_continuous = isinstance(variable, Continuous)
-        limits = variable.draw_bounds(*limits) if is_continuous else limits
+        if isinstance(variable, Continuous):
+            limits = variable.draw_bounds(*limits)
         line = Link(scaling.offset[k], scaling.scale[k], limits)
         if isinstance(variable, Categorical) and len(variable.support) > 2:
             others, own = rows[:, model.owners != j], cells[:, j]
             links.append(Sticks.outermost_first(variable.support, own, others))
         else:
             links.append(propose_link(variable, cells[:, j], holes[:, j], line))
-        lines.append(line if is_continuous else None)
+        lines.append(line if isinstance(variable, Continuous) else None)
     order = usual_order(links, holes[:, columns])
     if model.normal is not None:
         order, links = choose_order(links, lines, cells[:, columns], holes[:, columns])

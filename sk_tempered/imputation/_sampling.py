@@ -32,9 +32,8 @@ def draw_tables(
 ) -> Array:
     """Return ``n`` copies of the table, each with draws in its missing cells."""
     needed = 8 * (2 * n + 12) * len(table) * (len(model.owners) + table.shape[1])
-    check_memory(
-        f"{n:,} tables of {len(table):,} rows", needed, "Draw fewer at a time."
-    )
+    what = f"{n:,} tables of {len(table):,} rows"
+    check_memory(what, needed, "Draw fewer at a time.")
     draws, holes = np.full((n, *table.shape), np.nan), np.isnan(table)
     if holes.any() and (len(model.owners) or model.groupings):
         rows, n_fitted, wanted = _rows(model, table, rng, workers)
@@ -45,7 +44,7 @@ def draw_tables(
                 sampler.step()
             if k >= 0:
                 draws[k] = sampler.values()[wanted]
-    for j in np.flatnonzero(holes.any(axis=0)):
+    for j in np.flatnonzero(holes.any(axis=0)).tolist():
         cells = draws[:, holes[:, j], j]
         if np.isnan(cells).all():
             cells = _alone(model, j, cells.size, bounds[:, j], rng).reshape(cells.shape)
@@ -106,9 +105,8 @@ def _alone(
     """Draw cells of a column that has no part in the model."""
     variable, k = model.columns[j], feature_spans(model.columns)[j].start
     if not isinstance(variable, Continuous):
-        return rng.choice(
-            variable.support, size, p=variable.counts / variable.counts.sum()
-        )
+        shares = variable.counts / variable.counts.sum()
+        return rng.choice(variable.support, size, p=shares)
     if model.scaling.unmeasured[k]:
         warn(
             f"The column at position {j} had one observed cell in fit, or none, so its "

@@ -6,9 +6,10 @@ So one takes a random step, the other offsets it, and a Metropolis test judges t
 
 import numpy as np
 
-from sk_tempered._kernels.sequential import CURVE, LINE
+from sk_tempered._kernels.sequential import CURVE
 from sk_tempered._typing import Array
 from sk_tempered.imputation._chain import Chain
+from sk_tempered.imputation._links import Steps
 
 _TIGHT = 1.5  # a slope on a standardised term, over its regression's deviation
 
@@ -21,14 +22,12 @@ class Ties:
         self.holes = np.zeros((len(nodes) + 1, chain.terms.shape[1]), bool)
         for marks, node in zip(self.holes, nodes, strict=False):
             marks[node.holes] = len(node.holes) < len(marks)
-        self.is_holed = self.holes.any(axis=1)
+        self.is_holed = np.asarray(self.holes.any(axis=1))
         # The node behind each slope (-1 for an intercept), and behind each response.
-        self.parents = (
-            np.searchsorted([s.term for s in chain.sites], model.parents, "right") - 1
-        )
-        self.children = np.repeat(
-            np.arange(len(nodes)), [n.link.n_responses for n in nodes]
-        )
+        firsts = [site.term for site in chain.sites]
+        self.parents = np.searchsorted(firsts, model.parents, "right") - 1
+        sizes = [node.link.n_responses for node in nodes]
+        self.children = np.repeat(np.arange(len(nodes)), sizes)
         self.responses = np.repeat(np.arange(len(self.children)), np.diff(model.starts))
 
     def step(self) -> None:
@@ -44,10 +43,9 @@ class Ties:
             response = self.responses[place]
             fellows = tight[self.responses[tight] == response]
             other = fellows[rng.integers(len(fellows))]
-            is_child = self.parents[other] == k or chain.sites[
-                self.parents[other]
-            ].shape not in (LINE, CURVE)
-            partner = self.children[response] if is_child else self.parents[other]
+            partner = self.parents[other]
+            if is_child := partner == k or isinstance(chain.nodes[partner].link, Steps):
+                partner = self.children[response]
             if len(rows := np.flatnonzero(self.holes[k] & self.holes[partner])):
                 self._move(k, partner, rows, response, None if is_child else other)
 
@@ -65,18 +63,14 @@ class Ties:
             new = old[theirs] - change[theirs]
         else:
             term, site = chain.model.parents[place], chain.sites[partner]
-            ends = (
-                chain.terms[term, rows]
-                + [[0], [1]] * change[response] / chain.model.slopes[place]
-            )
-            new = ends[1:]
+            old_term = chain.terms[term, rows]
+            ends = old_term, old_term + change[response] / chain.model.slopes[place]
+            new = ends[1][None]
             if site.shape == CURVE:  # the response is a broken line in the term
                 along, knots = site.table[:, term - site.term], site.knots[0]
                 new = np.interp(new, along, knots, -np.inf, np.inf)
-                slopes = (np.diff(knots) / np.diff(along))[
-                    along[1:-1].searchsorted(ends)
-                ]
-                gain = np.log(slopes[1] / slopes[0])
+                slopes = np.diff(knots) / np.diff(along)
+                gain = np.log(np.divide(*slopes[along[1:-1].searchsorted(ends[::-1])]))
         is_valid &= self._put(partner, rows, new)
         gain += (0.5 / variance) @ (before**2 - chain.residuals[:, rows] ** 2)
         undone = ~is_valid | (gain < -rng.standard_exponential(len(rows)))

@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -30,14 +29,6 @@ _WITNESSES = 3  # columns that must tell rows apart, for equal rows to be copies
 _MATRICES = 24  # of the covariance's size, at a fit's peak
 
 
-class Training(NamedTuple):
-    """A model, with what its fit found."""
-
-    model: Model
-    solution: Solution  # of the low-rank fit
-    outliers: Array  # marks on the table's cells
-
-
 def train(
     table: Array,
     columns: list[Variable],
@@ -48,8 +39,8 @@ def train(
     settings: Settings,
     rng: np.random.Generator,
     workers: Workers,
-) -> Training:
-    """Fit the low-rank form, then perhaps the full one, leaving out outliers."""
+) -> tuple[Model, Solution, Array]:
+    """Return a model, its low-rank fit, and marks on the outliers that it left out."""
     width = sum(column.width for column in columns)
     full = covariance == "full" or (covariance == "auto" and width <= _MAX_FULL_WIDTH)
     check_table_room(len(table), width)
@@ -87,14 +78,8 @@ def train(
         if not full:
             factors = factors.widened(counts)
         else:
-            normal, converged = fit_normal(
-                cleaned,
-                factors.covariance(),
-                alpha,
-                settings.max_iter,
-                settings.tol,
-                workers,
-            )
+            prior, stop = factors.covariance(), (settings.max_iter, settings.tol)
+            normal, converged = fit_normal(cleaned, prior, alpha, *stop, workers)
         residuals = partial((normal or factors).residuals, workers=workers)
         precision = normal.precision if normal else None
         screen = OutlierFilter.learn(cleaned, medians, limits, residuals, precision)
@@ -102,16 +87,12 @@ def train(
         before, outliers = outliers, model.outliers(rows, workers)
         if np.array_equal(before, outliers):
             break
-    groupings = fit_intercepts(
-        groupings,
-        table,
-        np.where(outliers, np.nan, rows),
-        lambda centred: model.moments(centred, False, workers)[0],
-        normal.whitener if normal else None,
-    )
+    rows, whitener = np.where(outliers, np.nan, rows), getattr(normal, "whitener", None)
+    fill = partial(model.moments, workers=workers)
+    groupings = fit_intercepts(groupings, table, rows, fill, whitener)
     model = replace(model, groupings=groupings)
     solution = solution._replace(converged=solution.converged and converged)
-    return Training(model, solution, model.by_column(outliers))
+    return model, solution, model.by_column(outliers)
 
 
 def _warn_of_copies(table: Array, columns: list[Variable], alpha: float) -> None:
@@ -119,9 +100,7 @@ def _warn_of_copies(table: Array, columns: list[Variable], alpha: float) -> None
     fine = [j for j, c in enumerate(columns) if isinstance(c, Continuous)]
     seen = np.sum(~np.isnan(table[:, fine]), axis=1) >= _WITNESSES
     # Rows are told apart by a hash of their bits.
-    odd = (
-        np.random.default_rng(0).integers(2**63, size=len(columns), dtype=np.uint64) | 1
-    )
+    odd = np.random.default_rng(0).integers(2**63, size=len(columns), dtype="u8") | 1
     bits = table.view(np.uint64)
     _, firsts = np.unique(((bits ^ bits >> 32) @ odd)[seen], return_index=True)
     copies, n = seen.sum() - len(firsts), len(table)

@@ -65,13 +65,8 @@ class Continuous:
         if self.quantiles is not None:  # a line through skewed values can pass below 0
             values = np.maximum(values, self.quantiles[0] / 2)
             # Its far end rests on a few rows, so only a tight line is followed there.
-            doubt = np.minimum(
-                2
-                * std[:, 0]
-                / np.std(self.quantiles / self.quantiles[-1])
-                / self.quantiles[-1],
-                1,
-            )
+            top = self.quantiles[-1]
+            doubt = np.minimum(2 * std[:, 0] / top / np.std(self.quantiles / top), 1)
             values -= doubt * np.maximum(values - self.largest, 0)
         return values, std[:, 0]
 
@@ -112,11 +107,9 @@ class Ordered:
     def estimate(self, mean: Array, std: Array) -> tuple[Array, Array]:
         """Return the mean of numbers, or the nearest label, and its deviation."""
         # A heap of equal values marks an end of the scale. Other ends are mere chance.
-        ends = np.where(
-            self.counts[[0, -1]] > 1, self.support[[0, -1]], [-np.inf, np.inf]
-        )
-        closed = self.type in ("binary", "ordered")
-        values = mean[:, 0].clip(*(self.support[[0, -1]] if closed else ends))
+        is_end = (self.counts[[0, -1]] > 1) | (self.type in ("binary", "ordered"))
+        ends = np.where(is_end, self.support[[0, -1]], [-np.inf, np.inf])
+        values = mean[:, 0].clip(*ends)
         return values if self.is_numeric else self.nearest(values), std[:, 0]
 
 

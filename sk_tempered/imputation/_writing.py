@@ -30,10 +30,7 @@ def as_sources(
     source: Table, holes: Array, tables: Array, variables: list[Variable]
 ) -> list[Any]:
     """Copy the frame or array for each table, with that table's values in its holes."""
-    gaps = {
-        j: np.flatnonzero(holes[:, j])
-        for j in np.flatnonzero(holes.any(axis=0)).tolist()
-    }
+    gaps = {j: np.flatnonzero(marks) for j, marks in enumerate(holes.T) if marks.any()}
     values = {j: _values(tables[:, rows, j], variables[j]) for j, rows in gaps.items()}
     if source.header.labels is None:
         arrays = np.repeat(np.array(source.native, object)[None], len(tables), axis=0)
@@ -60,7 +57,7 @@ def as_objects(filled: Any) -> Array:
     return np.array(nw.from_native(filled, eager_only=True).rows(), object)
 
 
-def with_marks(filled: Any, names: Array, marks: Array) -> Any:
+def marked(filled: Any, names: Array, marks: Array) -> Any:
     """Append columns to a frame or an array."""
     if isinstance(filled, np.ndarray):
         return np.hstack([filled, marks])
@@ -132,10 +129,8 @@ def _categories(
 ) -> Iterator[Any]:
     """Put each row of labels into a categorical series with these levels."""
     native, backend = series.to_native(), series.implementation
-    library, whole = (
-        nw.get_native_namespace(series),
-        np.fromiter(series.to_list(), object),
-    )
+    library = nw.get_native_namespace(series)
+    whole = np.fromiter(series.to_list(), object)
     levels = list(dict.fromkeys([*levels, *values.ravel().tolist()]))
     for whole[rows] in values:
         if backend.is_polars():
@@ -146,6 +141,5 @@ def _categories(
             array = library.DictionaryArray.from_arrays(codes, levels, ordered=ordered)
             yield library.chunked_array([array])
         else:
-            yield library.Categorical(
-                whole, levels, getattr(native.dtype, "ordered", False)
-            )
+            ordered = getattr(native.dtype, "ordered", False)
+            yield library.Categorical(whole, levels, ordered)

@@ -334,3 +334,13 @@ def test_a_rare_level_whose_rows_lack_a_column_gets_sane_draws():
     table[:, 0], table[0, 1] = np.arange(1000) == 0, np.nan
     draws = VBMatrixImputer().fit(table).sample(table, 30, 0)[:, 0, 1]
     assert 1 < draws.std() < 4  # the prior gives sqrt(5)
+
+
+def test_a_rare_label_between_two_others_is_drawn_where_it_lies():
+    rng, n = np.random.default_rng(0), 3000
+    labels = rng.choice(3, n, p=[0.4, 0.2, 0.4])
+    table = np.column_stack([labels, labels + 0.2 * rng.normal(size=n)])
+    table[(hidden := rng.random(n) < 0.3), 0] = np.nan
+    imputer = VBMatrixImputer(column_types={0: "categorical"}).fit(table)
+    drawn = imputer.sample(table, 2, 0)[:, hidden & (labels == 1), 0]
+    assert np.mean(drawn == 1) > 0.9  # the true model gives 0.97

@@ -334,3 +334,11 @@ def test_whole_amounts_that_were_never_zero_are_not_drawn_so(kind, least):
     table.loc[::2, ["x", "pay"]] = [-3, None]
     imputer = VBMatrixImputer(column_types=kind and {1: kind})
     assert imputer.fit(table).sample(table, 3, 0, n_steps=5)[..., 1].min() == least
+
+
+def test_a_few_repeated_labels_and_padded_codes_may_look_like_numbers():
+    grades, codes = ["K", "1", "2", "3"] * 10, [f"{i:03}" for i in range(39)]
+    table = pd.DataFrame({"grade": grades, "family": [*codes, "136A"]})
+    assert VBMatrixImputer().fit(table).column_types_ == ["categorical"] * 2
+    with pytest.raises(ValueError, match="'grade' is text, such as 'n/a'"):
+        VBMatrixImputer().fit(table.replace("K", "n/a"))

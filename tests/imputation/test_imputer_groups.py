@@ -101,3 +101,13 @@ def test_unrelated_columns_of_labels_do_no_harm():
     drawn = VBMatrixImputer().fit(table).sample(table, 3, 0)
     slopes = [np.linalg.lstsq(t[:, :3], t[:, 3], rcond=None)[0] for t in drawn]
     assert np.mean(slopes) == pytest.approx(1, abs=0.08)
+
+
+def test_groups_do_not_make_rare_labels_likely():
+    rng, n = np.random.default_rng(0), 400
+    town = np.array(["big"] * (n - 8) + [f"village {k}" for k in range(8)], object)
+    table = pd.DataFrame({"job": rng.integers(150, size=n).astype(str), "town": town})
+    table["job"], table["pay"] = "job " + table["job"] + "!", rng.normal(size=n)
+    table.loc[: n // 4, "town"] = None
+    filled = VBMatrixImputer().fit_transform(table)["town"][: n // 4]
+    assert np.mean(filled == "big") > 0.97

@@ -3,8 +3,9 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from scipy.stats import gmean
 
-from sk_tempered import TemperedVBLogisticRegression, pool
+from sk_tempered import TemperedVBLogisticRegression, average_effect, pool
 from sk_tempered.posterior import Summary
 
 ESTIMATES, STD = np.array([1.0, 1.4, 0.7, 1.2]), np.array([0.3, 0.35, 0.28, 0.4])
@@ -95,3 +96,29 @@ def test_fitted_models_and_statsmodels_results():
         pool([models[0], results[0]])
     with pytest.raises(TypeError, match="together with std"):
         pool(ESTIMATES)
+    with pytest.raises(ValueError, match="joint tests"):
+        pool([model.summary(joint=True) for model in models])
+
+
+def test_average_effects_that_are_ratios_are_pooled_by_their_logarithms():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"arm": ["a", "b"] * 50})
+    models = [
+        TemperedVBLogisticRegression().fit(X, y) for y in rng.random((3, 100)) < 0.5
+    ]
+    effects = [average_effect(model, X, "arm", scale="ratio") for model in models]
+    assert_allclose(pool(effects)["mean"], gmean([e["mean"] for e in effects]))
+
+
+def test_a_dispersion_from_statsmodels_is_not_exponentiated():
+    rng = np.random.default_rng(0)
+    X, counts = sm.add_constant(rng.normal(size=200)), rng.geometric(0.3, (3, 200)) - 1
+    results = [sm.NegativeBinomial(y, X).fit(disp=False) for y in counts]
+    pooled, params = (
+        pool(results, exponentiate=True),
+        np.array([r.params for r in results]),
+    )
+    assert pooled.names == ["const", "x1", "alpha"]
+    assert_allclose(
+        pooled["mean"], [*np.exp(params[:, :2].mean(0)), gmean(params[:, 2])]
+    )
