@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, ndtri
 from scipy.stats import gmean
 from sklearn.ensemble import (
     HistGradientBoostingClassifier,
@@ -23,11 +22,14 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 from benchmarks.curve_tables import Task, tasks
 from benchmarks.harness import peak_memory, print_table
 from sk_tempered import (
+    TemperedVBGammaRegressor,
     TemperedVBLinearRegression,
     TemperedVBLogisticRegression,
+    TemperedVBOrdinalRegression,
     TemperedVBPoissonRegressor,
 )
-from sk_tempered._linear import design_of, terms_of
+from sk_tempered.glm import Averages
+from sk_tempered.plot._dependence import Dependence
 
 BOTH = {"smooth": True, "interactions": "auto"}
 
@@ -177,14 +179,22 @@ def against_additive_models(folder: Path | None) -> None:
     print_table("Against other additive models", header, table)
 
 
+def _classes(f: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return rng.gumbel(np.outer(f, [-1, 0, 1])).argmax(axis=1)
+
+
+def _grades(f: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return np.digitize(rng.logistic(f), [-1.0, 0.0, 1.5])
+
+
 #: For each kind of target, its model, and a draw given the predictor.
 TARGETS = {
     "normal": (TemperedVBLinearRegression, lambda f, rng: rng.normal(f)),
-    "binary": (
-        TemperedVBLogisticRegression,
-        lambda f, rng: rng.random(len(f)) < expit(f),
-    ),
+    "binary": (TemperedVBLogisticRegression, lambda f, rng: rng.logistic(f) > 0),
     "counts": (TemperedVBPoissonRegressor, lambda f, rng: rng.poisson(np.exp(f))),
+    "amounts": (TemperedVBGammaRegressor, lambda f, rng: rng.gamma(2.0, np.exp(f))),
+    "grades": (TemperedVBOrdinalRegression, _grades),
+    "three classes": (TemperedVBLogisticRegression, _classes),
 }
 
 
@@ -211,45 +221,57 @@ def size() -> None:
     print_table("Twenty columns", ["Target", "Rows", "Seconds", "Peak MB"], rows)
 
 
-def _trial(kind: str, n: int, seed: int) -> list[float]:
-    """Simulate a study with a curved confounder, a skewed column and idle ones."""
-    rng = np.random.default_rng(seed)
-    age = rng.uniform(20, 80, n)
-    X = pd.DataFrame({"age": age, "dose": rng.lognormal(0.0, 1.0, n)})
-    X["idle"] = rng.normal(age, 20.0)
-    X["site"] = rng.choice(list("abcd"), n)
-    curves = {"age": np.sin(age / 8), "dose": 0.6 * np.log1p(X.dose.to_numpy())}
-    X["treated"] = 1.0 * (rng.random(n) < expit(1.5 * curves["age"]))
-    model, draw = TARGETS[kind]
-    y = draw(sum(curves.values()) + 0.5 * X.treated.to_numpy() - 0.7, rng)
-    model = model(**BOTH).fit(X, y)
+#: The simulated curves: a wave in a confounder, and a bend in a skewed column.
+CURVES = {"age": lambda x: np.sin(x / 8), "dose": lambda x: 0.6 * np.log1p(x)}
+#: Each study's target, rows, and levels with random intercepts.
+STUDIES = [
+    ("normal", 300, 0),
+    ("binary", 600, 0),
+    ("counts", 300, 0),
+    ("amounts", 300, 0),
+    ("grades", 400, 0),
+    ("three classes", 400, 0),
+    ("normal", 300, 30),
+]
 
-    terms, design = terms_of(model), design_of(model, X).X
-    spans = {term.label(terms.header.names): span for term, span in terms.parts()}
-    covered = []
-    for name, truth in curves.items():
-        weights, span = np.zeros(design.shape), spans[f"s({name})"]
-        weights[:, span] = design[:, span] - design[:, span].mean(axis=0)
-        band = model.posterior_.contrast(np.pad(weights, [(0, 0), (1, 0)]))
-        error = np.abs(band.mean - truth + truth.mean())
-        covered.append(np.mean(error < ndtri(0.95) * band.std))
-    effect = model.summary().to_frame().loc["treated"]
+
+def _trial(kind: str, n: int, n_levels: int, seed: int) -> list[float]:
+    """Simulate a study with the curves, a treatment, two idle columns and no pair."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"age": rng.uniform(20, 80, n), "dose": rng.lognormal(size=n)})
+    X["idle"], X["site"] = rng.normal(X.age, 20.0), rng.choice(list("abcd"), n)
+    X["treated"] = 1.0 * (rng.logistic(1.5 * CURVES["age"](X.age)) > 0)
+    f = sum(curve(X[name]) for name, curve in CURVES.items()) + 0.5 * X.treated - 0.7
+    make, draw = TARGETS[kind]
+    model = make(**BOTH)
+    if n_levels:
+        X["clinic"] = rng.integers(n_levels, size=n)
+        f += rng.normal(0.0, 0.7, n_levels)[X.clinic]
+        model.set_params(random_effects=["clinic"])
+    model.fit(X, draw(f.to_numpy(), rng))
+
+    # These are the bands that EffectDisplay draws.
+    bands, covered = Dependence(Averages(model, X, 0.9, "auto", False), True), []
+    for name, curve in CURVES.items():
+        band = bands.on((X.columns.get_loc(name),))
+        truth = curve(band.grids[0]) - curve(X[name]).mean()
+        covered.append(np.mean((band.lower[-1] < truth) & (truth < band.upper[-1])))
+    effect = model.summary().to_frame().filter(like="treated", axis=0).iloc[-1]
     p_values = model.summary(joint=True).to_frame().p_value
     return [
         *covered,
         effect.lower < 0.5 < effect.upper,
         *(p_values[["s(idle)", "site"]] < 0.05),
-        len(spans) > X.shape[1],
+        p_values.index.str.contains(":").any(),
     ]
 
 
-def coverage(n_trials: int = 200) -> None:
-    designs = ("normal", 300), ("binary", 600), ("counts", 300)
-    rows = [
-        [*design, *np.mean([_trial(*design, seed) for seed in range(n_trials)], axis=0)]
-        for design in designs
-    ]
-    header = "Target", "Rows", "Band: wave", "Band: skewed", "Treatment"
+def coverage(n_trials: int = 300) -> None:
+    rows = []
+    for study in STUDIES:
+        trials = [_trial(*study, seed) for seed in range(n_trials)]
+        rows.append([*study, *np.mean(trials, axis=0).round(3)])
+    header = "Target", "Rows", "Levels", "Band: wave", "Band: skewed", "Treatment"
     header += "Idle curve rejected", "Idle category rejected", "Any pair found"
     print_table(f"90% intervals and 5% tests, in {n_trials} trials", header, rows)
 

@@ -32,9 +32,7 @@ def with_curves(
     """Put a curve in the place of each line that the setting names."""
     if not (chosen := _read_smooth(smooth, terms)):
         return terms
-    n_cosines = _AMPLE_PARAMETERS // (n_outputs * len(chosen)) - 1
-    n_cosines = min(n_cosines, round(_COSINES_PER_ROOT * weights.sum() ** (1 / 3)))
-    n_cosines = int(np.clip(n_cosines, _MIN_COSINES, MAX_COSINES))
+    n_cosines = count_cosines(weights, n_outputs * len(chosen))
     advice = "Name fewer columns in smooth, or select some first"
     check_size(f"{terms.width:,} columns", terms.width, n_outputs, advice)
     fixed: list[Term] = []
@@ -46,6 +44,13 @@ def with_curves(
     terms = replace(terms, fixed=fixed)
     check_size(f"Curves in {len(chosen):,} columns", terms.width, n_outputs, advice)
     return terms
+
+
+def count_cosines(weights: Array, n_curves: int) -> int:
+    """Return how many each of so many curves gets, on rows with these weights."""
+    n_rows = np.maximum(weights, weights > 0).sum()
+    wanted = min(_AMPLE_PARAMETERS // n_curves - 1, _COSINES_PER_ROOT * np.cbrt(n_rows))
+    return round(np.clip(wanted, _MIN_COSINES, MAX_COSINES))
 
 
 def with_named_pairs(

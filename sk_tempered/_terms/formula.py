@@ -10,7 +10,7 @@ from sk_tempered._table import IdIndex, read_column
 from sk_tempered._terms.base import Term
 from sk_tempered._terms.categorical import Category
 from sk_tempered._terms.derived import Derived, Widened
-from sk_tempered._terms.flexible import check_size, margin
+from sk_tempered._terms.flexible import check_size, count_cosines, margin
 from sk_tempered._terms.group import Request
 from sk_tempered._terms.model import Offset, Terms
 from sk_tempered._terms.numeric import Basis, Holes, Numbers
@@ -22,7 +22,7 @@ from sk_tempered._terms.plan import (
     plan_numbers,
     read_roles,
 )
-from sk_tempered._terms.smooth import MAX_COSINES, Curve, Level
+from sk_tempered._terms.smooth import Curve, Level
 from sk_tempered._terms.syntax import Bar, Formula, Variable, parse
 from sk_tempered._typing import Array
 
@@ -63,6 +63,8 @@ class _Plan:
     ) -> None:
         self.weights, self.asked, self.n_own = weights, asked, table.header.width
         self.alone = [term[0] for term in formula.terms if len(term) == 1]
+        n_curves = sum(each.role == "s" for each in self.alone) or 1
+        self.n_cosines = count_cosines(weights, asked.n_outputs * n_curves)
         self.derived: list[Derived] = []
         self.positions: dict[str, Array] = {}
         stop = self.n_own
@@ -219,7 +221,7 @@ class _Plan:
         self, variable: Variable, line: Numbers, by: Level | None = None
     ) -> Curve:
         fill = np.nan if line.fill is None else line.fill[0]
-        n_cosines = MAX_COSINES if variable.k is None else variable.k - 2
+        n_cosines = self.n_cosines if variable.k is None else variable.k - 2
         j = self.single(variable)
         return Curve.fit(j, self.table, self.weights, fill, n_cosines, by)
 

@@ -157,7 +157,8 @@ def _given_the_model(
     model = grams[:, old, old] * (1.0 + 1e-12 * np.eye(coordinates.width))
     model += np.diag(result.fit.prior.precision())
     across = grams[:, old, added]
-    information = grams[:, added, added] - across.mT @ np.linalg.solve(model, across)
+    explained = across.swapaxes(1, 2) @ np.linalg.solve(model, across)
+    information = grams[:, added, added] - explained
     damping = np.repeat(
         [each.dispersion**-0.5 for each in candidates], [part.shape[1] for part in new]
     )
