@@ -48,7 +48,7 @@ def rows(name):
 @pytest.mark.parametrize(
     ("name", "argument"),
     [
-        *((name, "y") for name in ["logistic", "poisson", "ard", "nonlinear"]),
+        *((name, "y") for name in ["logistic", "poisson", "ard"]),
         *((name, "sample_weight") for name in ["logistic", "ard", "completion"]),
         ("completion", "y"),
         ("poisson", "exposure"),
@@ -60,6 +60,13 @@ def test_beside_x(name, argument, container):
     given = {"y": y, argument: COLUMNS[container](1 + np.arange(30) % 2)}
     with pytest.raises(ValueError, match=MISSING):
         model.fit(X, **given)
+
+
+@pytest.mark.parametrize("container", COLUMNS)
+def test_the_nonlinear_model_skips_a_row_without_y(container):
+    model, X, y = zoo.fit("nonlinear"), *rows("nonlinear")[1:]
+    expected = sk.lpd_scorer(model, X[~GAP], y[~GAP])
+    assert sk.lpd_scorer(model, X, COLUMNS[container](y)) == pytest.approx(expected)
 
 
 def with_dictionary(X, j, kind):

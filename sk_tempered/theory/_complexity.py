@@ -38,7 +38,7 @@ def _on_grid(squares: Array) -> float:
     """Return the cross-entropy at the grid's nearest scale, plus that point's price.
 
     The log-scales are the multiples of ``1 / sqrt(d)``, at which rounding costs about a
-    quarter of a nat at most. Each is weighted by a standard Cauchy distribution's mass in its
+    quarter of a nat at most. Each is weighted by the standard Cauchy's mass in its
     cell, so that the weights sum to one and no unit of measurement is out of reach.
     """
     spacing = len(squares) ** -0.5

@@ -1,8 +1,8 @@
-"""Probability distributions, with the two quantities that all their divergences come from.
+"""Distributions, with the two quantities that all their divergences come from.
 
-The affinity of p to q is the integral of ``p**a * q**b``, where ``a + b = 1``. Each distribution
-computes its logarithm for ``b <= 1/2`` in a form that keeps its relative accuracy as b
-tends to zero, because Rényi's divergence divides it by b.
+The affinity of p to q is the integral of ``p**a * q**b``, where ``a + b = 1``. Each
+distribution computes its logarithm for ``b <= 1/2`` in a form that keeps its relative
+accuracy as b tends to zero, because Rényi's divergence divides it by b.
 """
 
 import math

@@ -16,14 +16,14 @@ def renyi_divergence(p: Distribution, q: Distribution, order: float) -> float | 
     Parameters
     ----------
     p, q : Normal, MultivariateNormal, Bernoulli, Categorical or Poisson
-        Two distributions of one kind. Arrays of distributions broadcast against each other.
+        Two distributions of one kind. Arrays of them broadcast against each other.
     order : float
         Above 0 and at most 1.
 
     Returns
     -------
     float or ndarray
-        In nats. Below order 1 it is infinite only for distributions that share no outcome.
+        In nats. Below order 1 it is infinite only if p and q share no outcome.
 
     Examples
     --------
@@ -45,7 +45,7 @@ def kl_divergence(p: Distribution, q: Distribution) -> float | Array:
     Parameters
     ----------
     p, q : Normal, MultivariateNormal, Bernoulli, Categorical or Poisson
-        Two distributions of one kind. Arrays of distributions broadcast against each other.
+        Two distributions of one kind. Arrays of them broadcast against each other.
 
     Returns
     -------
@@ -71,7 +71,7 @@ def squared_hellinger(p: Distribution, q: Distribution) -> float | Array:
     Parameters
     ----------
     p, q : Normal, MultivariateNormal, Bernoulli, Categorical or Poisson
-        Two distributions of one kind. Arrays of distributions broadcast against each other.
+        Two distributions of one kind. Arrays of them broadcast against each other.
 
     Returns
     -------
@@ -98,8 +98,8 @@ def log_affinity(p: Distribution, q: Distribution, order: float) -> Array:
 def _check_pair(p: Distribution, q: Distribution) -> None:
     if not isinstance(p, Distribution) or type(p) is not type(q):
         raise TypeError(
-            "p and q must be sk_tempered.theory distributions of one kind, such as two Normal; "
-            f"got {type(p).__name__} and {type(q).__name__}."
+            "p and q must be sk_tempered.theory distributions of one kind, such as "
+            f"two Normal; got {type(p).__name__} and {type(q).__name__}."
         )
 
 

@@ -51,8 +51,8 @@ def renyi_risk(
     """Return the Rényi divergence from a known truth, averaged over the posterior.
 
     This is the quantity that the risk bounds are about. Each posterior draw defines a
-    joint distribution of a row of ``X``, taken at random, and its target. So the rows are
-    averaged inside the divergence's logarithm, and the draws outside it.
+    joint distribution of a row of ``X``, taken at random, and its target. So the rows
+    are averaged inside the divergence's logarithm, and the draws outside it.
 
     Parameters
     ----------
@@ -126,7 +126,8 @@ def _checked_model(estimator: Any, X: MatrixLike) -> tuple[Any, MatrixLike]:
         return model, read_rows("renyi_risk", model, X)
     if hasattr(model, "levels_"):
         raise ValueError(
-            'renyi_risk compares normal distributions, which likelihood="ordinal" does not give.'
+            "renyi_risk compares normal distributions, which "
+            'likelihood="ordinal" does not give.'
         )
     return model, X
 

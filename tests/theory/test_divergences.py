@@ -25,7 +25,7 @@ quick = settings(max_examples=120, deadline=None, derandomize=True, database=Non
 
 
 def tabulated_pairs():
-    """Yield two distributions, with their log-masses on a grid that holds nearly all of both."""
+    """Yield two distributions, and their log-masses on a grid that spans both."""
     line, step = np.linspace(-40, 40, 4001, retstep=True)
     p, q = stats.norm(0.3, 0.5), stats.norm(-1, 2)
     masses = [distribution.logpdf(line) + np.log(step) for distribution in (p, q)]
@@ -35,8 +35,8 @@ def tabulated_pairs():
     plane = np.stack(np.meshgrid(line, line), axis=-1)
     p, q = ([1, -0.5], [[2, 1.1], [1.1, 1]]), ([0, 0.4], [[0.7, -0.3], [-0.3, 3]])
     masses = [
-        stats.multivariate_normal(*distribution).logpdf(plane) + 2 * np.log(step)
-        for distribution in (p, q)
+        stats.multivariate_normal(*moments).logpdf(plane) + 2 * np.log(step)
+        for moments in (p, q)
     ]
     yield MultivariateNormal(*p), MultivariateNormal(*q), *masses
 
@@ -64,7 +64,7 @@ def textbook(kind, p, q, order):
     """Evaluate the usual, unstable closed forms with 120 digits."""
     with localcontext(prec=120):
         a, b = Decimal(order), 1 - Decimal(order)
-        p, q = ([Decimal(x) for x in distribution] for distribution in (p, q))
+        p, q = ([Decimal(x) for x in each] for each in (p, q))
         if kind is Poisson:
             return float((a * p[0] + b * q[0] - p[0] ** a * q[0] ** b) / b)
         if kind is Bernoulli:
@@ -113,7 +113,7 @@ def test_outcomes_that_a_law_rules_out():
 def test_coordinates_in_very_different_units():
     p, q = ([1, -0.5], [[2, 1.1], [1.1, 1]]), ([0, 0.4], [[0.7, -0.3], [-0.3, 3]])
     units = np.array([1e-100, 1e100])
-    plain = [MultivariateNormal(*distribution) for distribution in (p, q)]
+    plain = [MultivariateNormal(*moments) for moments in (p, q)]
     scaled = [
         MultivariateNormal(m * units, S * np.outer(units, units)) for m, S in (p, q)
     ]
@@ -134,14 +134,14 @@ def multivariate(entries):
 
 
 scales = st.floats(-4, 4).map(lambda exponent: 10.0**exponent)
-LAWS = [
+KINDS = [
     st.builds(Normal, st.floats(-100, 100), scales),
     st.lists(st.floats(-5, 5), min_size=12, max_size=12).map(multivariate),
     st.builds(Bernoulli, st.floats(1e-12, 1 - 1e-12)),
     st.tuples(*[scales] * 4).map(lambda w: Categorical(np.divide(w, sum(w)))),
     st.builds(Poisson, scales),
 ]
-pairs = st.one_of([st.tuples(distribution, distribution) for distribution in LAWS])
+pairs = st.one_of([st.tuples(kind, kind) for kind in KINDS])
 orders = st.floats(1e-9, 1)
 
 

@@ -214,9 +214,9 @@ def _vague_scales(
 def _is_flat(likelihood: Gradient, mode: Array, moves: Array) -> Array:
     """Mark the moves, of one sd each, along which the likelihood falls one way only."""
     with np.errstate(all="ignore"):
-        slopes = [(likelihood(mode + 3 * m) * m).sum(axis=1) for m in (moves, -moves)]
+        up, down = ((likelihood(mode + 3 * m) * m).sum(axis=1) for m in (moves, -moves))
     # A normal likelihood has the slope -3 there.
-    return (np.array(slopes) > -0.03).any(axis=0)
+    return np.fmax(up, down) > -0.03
 
 
 def _read_names(names: Sequence[str] | None, size: int) -> list[str]:

@@ -126,7 +126,7 @@ class Louis:
         def without(*batch: Array | int) -> Array:
             count, sums, products = (t - b for t, b in zip(totals, batch, strict=True))
             # Blocks are independent, so only each one's own variance counts.
-            missing = (products - sums.T @ sums / count) / (count - 1)
+            missing = (products - np.transpose(sums) @ sums / count) / (count - 1)
             values, vectors = np.linalg.eigh(complete - missing)
             variances = vectors**2 @ (1 / values) if values[0] > 0 else np.nan * values
             return np.sqrt(variances)

@@ -73,7 +73,7 @@ class Estimate(NamedTuple):
         )
 
     def _location_and_scale(self) -> tuple[float, float]:
-        """Return those of Student's law; for a correlation, of Fisher's z."""
+        """Return those of Student's t; for a correlation, of Fisher's z."""
         if self.scale != "correlation":
             return self.value, self.error * np.sqrt(self.n_units / self.df)
         seen = np.clip(self._attenuation() * self.value, -1 + 1e-9, 1 - 1e-9)

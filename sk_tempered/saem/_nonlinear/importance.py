@@ -1,4 +1,4 @@
-"""Each subject's marginal likelihood and conditional law, by importance sampling.
+"""Each subject's likelihood and conditional distribution, by importance sampling.
 
 Along each axis of the conditional covariance the proposal has tails like Student's with
 four degrees of freedom. So the weights are bounded, and a subject's long tail is found.

@@ -59,7 +59,7 @@ class Surface:
     def maximum(self, tol: float) -> tuple[Population, float]:
         """Return the best parameters within reach, and their likely error.
 
-        The sample is less precise far from the tops origin, so the move counts in part.
+        The sample is less precise far from its origin, so the move counts in part.
         """
         if not len(self.directions):
             return self.population, 0.0
