@@ -28,7 +28,8 @@ _N_COMPONENTS = 64
 _KERNEL_PRECISIONS = [0.25, 1.0, 1.0, 4.0]  # in turn; the effects' own is 1
 _DEGREES = 5.0  # of the Student components
 _SUBJECTS_AT_ONCE = 64
-_TRIAL_DRAWS = 1024
+_TRIAL_DRAWS, _MOST_DRAWS = 1024, 4096
+_MAX_REBUILDS = 3
 
 
 class Peaks(NamedTuple):
@@ -48,8 +49,8 @@ def explore(
     """Search for modes, and sample again the subjects that ``first`` serves badly."""
     n, _, q = first.draws.shape
     # For each subject a Latin hypercube, half as wide again as the population.
-    strata = rng.random((N_STARTS, n, q)).argsort(axis=0)
-    starts = 1.5 * ndtri((strata + 0.5) / N_STARTS)
+    strata = rng.random((max(N_STARTS, 4 * (q - 1)), n, q)).argsort(axis=0)
+    starts = 1.5 * ndtri((strata + 0.5) / len(strata))
     modes = _climb(problem, population, starts, 0.0, 12)
     log_masses = modes.log_heights - np.linalg.slogdet(modes.precisions)[1] / 2
     log_masses -= first.log_likelihoods
@@ -74,7 +75,8 @@ def sample_again(
     moments = previous.mean(), previous.covariance()
     plain = sample_around(problem, population, *moments, n_draws, rng)
     seeds = previous.flattened().resample(_N_COMPONENTS, rng)
-    return _mend(problem, population, plain, previous.is_hard, seeds, 2 * n_draws, rng)
+    n_mixed = min(4 * n_draws, _MOST_DRAWS)  # these points are not Sobol's
+    return _mend(problem, population, plain, previous.is_hard, seeds, n_mixed, rng)
 
 
 def _mend(
@@ -88,19 +90,27 @@ def _mend(
 ) -> Conditional:
     """Overwrite the draws of these subjects, and of any with uneven weights.
 
-    Their mixture is rebuilt once from its own draws.
+    Their mixture is rebuilt from its own draws, and again while those are uneven: a
+    heavy draw has found a hole in the proposal, which the next one covers.
     """
     size = result.weights.shape[1]
-    hard = np.flatnonzero(is_hard | result.is_uneven())
+    is_hard = is_hard | result.is_uneven()
+    # Where many subjects need a mixture, the others have small modes that go unseen.
+    hard = np.flatnonzero(is_hard | (is_hard.mean() > 1 / 3))
     for chosen in (hard[span] for span in spans(len(hard), _SUBJECTS_AT_ONCE)):
         part = problem.of_subjects(chosen)
         trial = _sample(part, population, seeds[:, chosen], _TRIAL_DRAWS, rng)
-        better = trial.flattened().resample(_N_COMPONENTS, rng)
-        final = _sample(part, population, better, n_draws, rng)
-        result.draws[chosen] = final.resample(size, rng).swapaxes(0, 1)
-        result.weights[chosen], result.is_hard[chosen] = 1 / size, True
-        result.log_likelihoods[chosen] = final.log_likelihoods
-        result.variances[chosen] = final.variances
+        for _ in range(_MAX_REBUILDS):
+            better = trial.flattened().resample(_N_COMPONENTS, rng)
+            trial = _sample(part, population, better, n_draws, rng)
+            result.draws[chosen] = trial.resample(size, rng).swapaxes(0, 1)
+            result.weights[chosen], result.is_hard[chosen] = 1 / size, True
+            result.log_likelihoods[chosen] = trial.log_likelihoods
+            result.variances[chosen] = trial.variances
+            if not (again := trial.is_uneven()).any():
+                break
+            trial = Conditional(*(field[again] for field in trial))
+            part = problem.of_subjects(chosen := chosen[again])
     return result
 
 
