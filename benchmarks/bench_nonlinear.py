@@ -1,5 +1,6 @@
 """NonlinearMixedSAEM: estimates, speed beside R's nlme and lme4, and coverage."""
 
+import re
 import shutil
 import subprocess
 import warnings
@@ -17,6 +18,8 @@ from benchmarks import mixed_studies
 from benchmarks.harness import print_table, race
 from benchmarks.mixed_designs import DESIGNS, SUBJECT
 from sk_tempered import NonlinearMixedSAEM
+from sk_tempered.posterior import Summary
+from sk_tempered.saem import LatentModel, run_saem
 from sk_tempered.saem._nonlinear import fit as solver
 
 # Each peer gets the same model and start. It prints its name, seconds and deviance.
@@ -195,39 +198,53 @@ def reliability() -> None:
     print_table("Twenty starts, off by a factor of three", header, rows)
 
 
+def trial(name: str, seed: int) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Tell which parameters are covered, what share of new rows, and if it warns."""
+    design, rng = DESIGNS[name], np.random.default_rng(seed)
+    X, y, again = design.simulate(design.n_subjects, rng)
+    model, warned = with_warned(partial(design.model(random_state=rng).fit, X, y))
+    new_X, new_y, _ = design.simulate(design.n_subjects, rng)
+    new_X[:, SUBJECT] = -1
+    some = rng.choice(min(len(y), len(new_y)), 25, replace=False)
+    lower, upper = model.predict_interval(np.r_[X[some], new_X[some]]).T
+    values = np.r_[again[some], new_y[some]]
+    predicted = ((lower <= values) & (values <= upper)).reshape(2, -1).mean(axis=1)
+    return covers(model.summary(), design.truth()), predicted, warned
+
+
+def covers(summary: Summary, truth: np.ndarray) -> np.ndarray:
+    return (summary["lower"] <= truth) & (truth <= summary["upper"])
+
+
+def percentages(rates: np.ndarray) -> str:
+    return ", ".join(f"{100 * rate:.0f}" for rate in rates)
+
+
 def coverage(names: tuple[str, ...] = tuple(DESIGNS), n_trials: int = 200) -> None:
     rows = []
     for name in names:
-        design, covered, predicted, n_warned = DESIGNS[name], [], [], 0
-        for seed in range(n_trials):
-            rng = np.random.default_rng(seed)
-            X, y, again = design.simulate(design.n_subjects, rng)
-            model, warned = with_warned(
-                partial(design.model(random_state=rng).fit, X, y)
-            )
-            n_warned += warned
-            summary, truth = model.summary(), design.truth()
-            covered.append((summary["lower"] <= truth) & (truth <= summary["upper"]))
-            new_X, new_y, _ = design.simulate(design.n_subjects, rng)
-            new_X[:, SUBJECT] = -1
-            some = rng.choice(min(len(y), len(new_y)), 25, replace=False)
-            lower, upper = model.predict_interval(np.r_[X[some], new_X[some]]).T
-            values = np.r_[again[some], new_y[some]]
-            predicted.append(((lower <= values) & (values <= upper)).reshape(2, -1))
-        rates = np.split(
-            np.mean(covered, 0), [len(design.typical) + len(design.slopes)]
-        )
-        rates.append(np.mean(predicted, axis=(0, 2)))
-        listed = [", ".join(f"{100 * rate:.0f}" for rate in part) for part in rates]
-        rows.append([name, *listed, n_warned])
-    header = [
-        "Design",
-        "Coefficients",
-        "Sds, correlations",
-        "Known, new subjects",
-        "Warn",
-    ]
+        trials = (trial(name, seed) for seed in range(n_trials))
+        covered, predicted, warned = zip(*trials, strict=True)
+        n_coefficients = len(DESIGNS[name].typical) + len(DESIGNS[name].slopes)
+        rates = *np.split(np.mean(covered, 0), [n_coefficients]), np.mean(predicted, 0)
+        rows.append([name, *map(percentages, rates), sum(warned)])
+    header = ["Design", "Coefficients", "Sds, correlations", "Predictions", "Warn"]
     print_table(f"Coverage of 90% intervals, {n_trials} studies", header, rows)
+
+
+def own_model_trial(seed: int) -> np.ndarray:
+    """Fit the manual's random-intercept model to 40 subjects like the sleep study's."""
+    manual = (Path(__file__).parents[1] / "docs" / "own-model.md").read_text("utf-8")
+    names, rng = {"np": np, "LatentModel": LatentModel}, np.random.default_rng(seed)
+    exec(re.search(r"(?ms)^class RandomIntercept.*?^(?=\S)", manual)[0], names)
+    y = rng.normal(rng.normal(300, 35, (40, 1)), 45, (40, 10))
+    result = run_saem(names["RandomIntercept"](y), random_state=rng)
+    return covers(result.summary(), np.array([300, 35**2, 45**2]))
+
+
+def own_model(n_trials: int = 200) -> None:
+    rates = np.mean([own_model_trial(seed) for seed in range(n_trials)], axis=0)
+    print("run_saem covers the mean, spread and noise, in percent:", percentages(rates))
 
 
 def run(data: Path | None) -> None:
@@ -237,3 +254,4 @@ def run(data: Path | None) -> None:
     six_effects()
     reliability()
     coverage()
+    own_model()
