@@ -67,7 +67,10 @@ class PredictiveClassifierMixin(GatheringClassifierMixin, ABC):
         ndarray of shape (n_samples, n_classes)
             Strictly between 0 and 1, with columns in the order of ``classes_``.
         """
-        return np.exp(self.predict_log_proba(X)).clip(*_OPEN_UNIT_INTERVAL)
+        return self._probabilities(X).clip(*_OPEN_UNIT_INTERVAL)
+
+    def _probabilities(self, X: MatrixLike) -> Array:
+        return np.exp(self.predict_log_proba(X))
 
     def decision_function(self, X: MatrixLike) -> Array:
         """Return scores that rank rows as :meth:`predict_proba` does.
@@ -101,7 +104,7 @@ class PredictiveClassifierMixin(GatheringClassifierMixin, ABC):
         ndarray of shape (n_samples,)
             Labels from ``classes_``.
         """
-        best = self.predict_log_proba(X).argmax(axis=1)
+        best = self._probabilities(X).argmax(axis=1)
         if is_dask(best):
             return best.map_blocks(self.classes_.take, meta=self.classes_[:0])
         return self.classes_[best]

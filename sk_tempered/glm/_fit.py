@@ -19,6 +19,7 @@ from sk_tempered.glm._inference.estimate import Estimator
 from sk_tempered.glm._inference.leverage import dominated_columns
 from sk_tempered.glm._inference.loo import dispersion, leave_one_out
 from sk_tempered.glm._inference.noise import with_noise_curves
+from sk_tempered.glm._inference.sharpening import needs_sharpening, sharpened
 from sk_tempered.glm._inference.tempering import AlphaSearch
 from sk_tempered.glm._inference.weak import unshrunk
 from sk_tempered.glm._likelihoods.base import Likelihood
@@ -120,7 +121,11 @@ def fit_model(
             fit = replace(fit, ceiling=_ceiling(result.row_sites, targets))
     if earlier is not None:
         fit = _pooled(fit, earlier)
-    return Outcome(fit, result, alpha, loo_lpd, dominated_columns(fit, result.rows))
+    dominated = dominated_columns(fit, result.rows)
+    if not settings.is_incremental and needs_sharpening(fit, settings.prior):
+        fit, densities = sharpened(result._replace(fit=fit), alpha)
+        loo_lpd = None if loo_lpd is None else densities
+    return Outcome(fit, result, alpha, loo_lpd, dominated)
 
 
 def _with_estimates(

@@ -16,6 +16,7 @@ from sk_tempered.glm._priors.choice import PriorChoice
 from sk_tempered.glm._priors.plan import plan_coordinates, plan_intercept, plan_prior
 
 _MAX_REPEATS = 50  # with this many times more rows than columns, enough are distinct
+_FEW_ROWS = 5  # for each column. From twice as many on, far cells count as capped
 
 
 class SGDSettings(NamedTuple):
@@ -41,6 +42,7 @@ class Settings(NamedTuple):
     tol: float
     verbose: int
     sgd: SGDSettings | None
+    is_incremental: bool = False  # whether more batches may follow
 
 
 class Setup(NamedTuple):
@@ -60,9 +62,14 @@ def set_up(
     choice, centred = settings.prior, settings.fit_intercept
     with np.errstate(over="ignore", invalid="ignore"):
         columns = _measure(rows, choice, centred)
+        n_rows = columns.n_distinct + (earlier.columns.n_distinct if earlier else 0)
+        columns = _with_far_cells(columns, rows, choice, n_rows)
         target = Moments.of(rows.targets.y, rows.targets.weight)
-    for name, moments in ("X", columns.moments), ("y", target):
-        if not np.isfinite(moments.variance).all():
+    for name, sizes in (
+        ("X", columns.moments.variance + columns.unit),
+        ("y", target.variance),
+    ):
+        if not np.isfinite(sizes).all():
             raise ValueError(f"The squares of {name} overflow float64. Rescale it.")
     if earlier is not None:
         columns, target = columns + earlier.columns, target + earlier.target
@@ -106,6 +113,25 @@ def _measure(rows: Rows, choice: PriorChoice, centred: bool) -> Columns:
     # Repeating a row must do what a weight does.
     standard = rows.with_coordinates(plan_coordinates(choice, columns, centred), 1)
     return replace(columns, n_distinct=count_distinct(standard))
+
+
+def _with_far_cells(
+    columns: Columns, rows: Rows, choice: PriorChoice, n_rows: int
+) -> Columns:
+    """Let the cells beyond the caps count in the units, as the rows get few.
+
+    Few rows can't overrule a prior under which each far cell decides its row's outcome.
+    """
+    share = min(2.0 - n_rows / (_FEW_ROWS * max(len(columns.unit), 1)), 1.0)
+    if share <= 0 or columns.cap is None:
+        return columns
+    if not (has_tail := np.isfinite(columns.cap) & choice.is_learned).any():
+        return columns
+    whole, capped = rows.column_moments(), columns.moments
+    squares = whole.variance + (whole.mean - capped.mean) ** 2
+    unit = columns.unit.copy()
+    unit[has_tail] *= (squares[has_tail] / capped.variance[has_tail]) ** (share / 2)
+    return replace(columns, unit=unit)
 
 
 def _has_own_intercept(moments: Moments) -> bool:

@@ -54,7 +54,7 @@ def test_auto_is_the_fixed_point_of_its_equations(kind, family):
     v, tau = (np.atleast_2d(model.prior_std_)[0] * unit) ** 2, model.prior_scale_
     power, nu = (4, 1.5) if kind == "softmax" else (2, 3)
     assert_allclose(v, (moments.sum(axis=0) + nu * tau**2) / (len(moments) + nu), 1e-5)
-    typical = 10 * (y.std() if kind == "linear" else 1) / np.linalg.norm(spread / unit)
+    typical = 0.7 * (y.std() if kind == "linear" else 1) / np.linalg.norm(spread / unit)
     pull = power - (power + 1) * tau**2 / (tau**2 + typical**2)
     assert nu * np.sum(tau**2 / v - 1) == pytest.approx(pull, abs=1e-4)
 
@@ -62,7 +62,8 @@ def test_auto_is_the_fixed_point_of_its_equations(kind, family):
 @each_shape
 @pytest.mark.parametrize("prior", ["auto", "weak", {1: "weak", 2: 0.3}], ids=str)
 @pytest.mark.parametrize("kind", ["logistic", "poisson"])
-def test_q_is_optimal_under_the_prior_that_is_reported(kind, prior, shape):
+def test_q_is_optimal_under_the_prior_that_is_reported(kind, prior, shape, monkeypatch):
+    monkeypatch.setattr("sk_tempered.glm._fit.needs_sharpening", lambda *_: False)
     X, y = simulate(kind, *shape)
     model = EVERY_MODEL[kind](0.7, prior_scale=prior, tol=1e-8).fit(X, y)
     Z, m, S = oracles.centred_view(model, X)

@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
-from scipy.special import log_softmax, logsumexp, softmax
+from scipy.special import log_softmax, logsumexp, ndtri, softmax
+from scipy.stats import qmc
 
 from sk_tempered import TemperedVBLogisticRegression
 from sk_tempered.glm._data.per_row import written_out
 from sk_tempered.glm._engines.dense import rounds
-from sk_tempered.glm._likelihoods.softmax import Softmax
+from sk_tempered.glm._likelihoods.softmax import QUICK_STD, Softmax
 from tests.glm import oracles
 from tests.glm.problems import random_predictors
 
@@ -45,6 +46,24 @@ def test_softmax_probabilities_match_monte_carlo():
         assert (
             abs(proba - draws.mean(axis=0)) < 2 * draws.std(axis=0) / 512**0.5
         ).all()
+
+
+@pytest.mark.parametrize("scale", [0.05, 0.3, 1])
+@pytest.mark.parametrize("size", [3, 6, 10])
+def test_quick_probabilities_are_within_their_stated_error(size, scale):
+    mean, covariance = random_predictors(size, scale, n_rows=10)
+    got = Softmax(size, QUICK_STD).probabilities(mean, covariance)
+    points = ndtri(qmc.Sobol(size, seed=0).random(2**15)).T
+    for mu, V, proba in zip(mean.T, covariance.T, got, strict=True):
+        draws = softmax(mu[:, None] + np.linalg.cholesky(V) @ points, axis=0)
+        assert_allclose(proba, draws.mean(axis=1), atol=0.002)
+    assert_allclose(got.sum(axis=1), 1)
+
+
+def test_rows_too_uncertain_for_the_quick_rule_take_the_other():
+    (mean, covariance), likelihood = random_predictors(4, 1000), Softmax(4, QUICK_STD)
+    expected = np.exp(likelihood.log_probabilities(mean, covariance))
+    assert_allclose(likelihood.probabilities(mean, covariance), expected)
 
 
 @pytest.mark.parametrize(("gap", "variance"), [(800.0, 1.0), (800, 2500), (30, 25)])

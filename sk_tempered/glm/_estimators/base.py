@@ -126,7 +126,7 @@ class GaussianVB(GaussianModel):
                 refuse_dask('interactions="auto"', X)
                 problem = table, self._terms, targets, likelihood, self._settings()
                 self._terms, previous = find_pairs(*problem, workers, previous)
-            settings = self._settings()
+            settings = self._settings()._replace(is_incremental=incremental)
             problem = table, self._terms, targets, likelihood, settings
             self._store(fit_model(*problem, workers, previous, resume), settings.prior)
         return self

@@ -66,6 +66,9 @@ class ClassProbabilities(PredictiveClassifierMixin, LabelledModel):
         """
         return self._map(_log_probabilities, X)
 
+    def _probabilities(self, X: MatrixLike) -> Array:
+        return self._map(_probabilities, X)
+
     def predict_proba_interval(self, X: MatrixLike, level: float = 0.9) -> Array:
         """Return credible intervals for the class probabilities.
 
@@ -206,6 +209,10 @@ class VBClassifier(ClassProbabilities, LabelledVB):
 
 def _log_probabilities(likelihood: Likelihood, mean: Array, covariance: Array) -> Array:
     return likelihood.log_probabilities(mean, covariance)
+
+
+def _probabilities(likelihood: Likelihood, mean: Array, covariance: Array) -> Array:
+    return likelihood.probabilities(mean, covariance)
 
 
 def _ends(

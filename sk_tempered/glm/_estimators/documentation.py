@@ -13,7 +13,8 @@ alpha : float or "auto", default=1.0
     to 1, at which the posterior is as wide as the estimate's sampling error.
 family : {"auto", "full", "diagonal", "isotropic"}, default="auto"
     Form of the covariance. The last two suit very many features, but understate
-    the uncertainty of correlated ones. ``"auto"`` is full where that is affordable.
+    the uncertainty of correlated ones. ``"auto"`` is full where that is affordable,
+    and otherwise diagonal; see ``family_``.
 prior_scale : str, float, array-like or mapping, default="auto"
     The coefficients' prior, which is centred at zero:
 

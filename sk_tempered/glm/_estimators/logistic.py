@@ -3,7 +3,7 @@
 from sk_tempered.glm._estimators.classifier import VBClassifier
 from sk_tempered.glm._estimators.documentation import documented
 from sk_tempered.glm._likelihoods.logistic import Logistic
-from sk_tempered.glm._likelihoods.softmax import Softmax
+from sk_tempered.glm._likelihoods.softmax import QUICK_STD, Softmax
 
 
 @documented
@@ -31,4 +31,5 @@ class TemperedVBLogisticRegression(VBClassifier):
     """
 
     def _likelihood(self) -> Logistic | Softmax:
-        return Logistic() if len(self.classes_) == 2 else Softmax(len(self.classes_))
+        n_classes = len(self.classes_)
+        return Logistic() if n_classes == 2 else Softmax(n_classes, QUICK_STD)

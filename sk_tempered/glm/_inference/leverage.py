@@ -25,9 +25,10 @@ def dominated_columns(fit: Fit, rows: Rows) -> list[int]:
     if cap is None or np.isinf(cap).all() or fit.subspace is not None:
         return []
     variances = fit.posterior._spread.variances()[:, : len(cap)]
-    learned = np.max(
-        1.0 / (variances + 1e-300) - fit.prior.precision()[: len(cap)], axis=0
-    )
+    precision = fit.prior.precision()[: len(cap)]
+    if len(variances) > 1 and fit.family == "full":  # less what all classes share
+        variances = np.maximum(variances - 1.0 / (len(variances) * precision), 0.0)
+    learned = np.max(1.0 / (variances + 1e-100) - precision, axis=0)
     # Without outliers, the rows can tell a coefficient no more than this.
     usual = rows.sum(partial(_curvature, fit)) * fit.columns.moments.variance / unit**2
     excess = np.where(np.isfinite(cap), learned / (usual + 1e-100), 0.0)

@@ -102,6 +102,10 @@ class Likelihood(Parametrised, ABC):
         """Return the classes' predictive log-probabilities, as (n, classes)."""
         raise TypeError(f"{type(self).__name__} has no class probabilities.")
 
+    def probabilities(self, mean: Array, covariance: Array) -> Array:
+        """Return their exponentials, which need not be as accurate in the tails."""
+        return np.exp(self.log_probabilities(mean, covariance))
+
     def probability_quantiles(
         self, levels: Array, mean: Array, covariance: Array
     ) -> Array:

@@ -11,15 +11,20 @@ from scipy.stats import qmc
 from sk_tempered._kernels.jit import frozen
 from sk_tempered._kernels.logsumexp_bound import logsumexp_bound
 from sk_tempered._kernels.softmax import log_expected_softmax
+from sk_tempered._kernels.softmax_shares import softmax_shares
 from sk_tempered._storage import record
 from sk_tempered._typing import Array
 from sk_tempered.glm._data.per_row import diagonals, is_diagonal, written_out
 from sk_tempered.glm._likelihoods import many_classes
 from sk_tempered.glm._likelihoods.base import Expectations, Likelihood, Scores
+from sk_tempered.glm._likelihoods.logistic import logistic_moments
 
 _FEW_CLASSES = 10  # up to here, every class can afford many points of its own
 _PREDICT_POINTS = 512
 _INTERVAL_POINTS = 2048
+QUICK_STD = 13.0  # beyond it, two classes' odds can both overflow the quick rule
+#: The pairs of points that keep the quick rule's error under 0.002, up to each risk.
+_RISKS, _SHARE_POINTS = (0.015, 0.15, 0.8, 2.0), np.array([32, 128, 256, 512, 1024])
 
 
 #: The pairs (j, k) of classes with j > k.
@@ -79,6 +84,7 @@ class Softmax(Likelihood):
     """
 
     n_outputs: int = 3
+    quick_std: float = 0.0  # up to which a difference of logits suits the quick rule
 
     saturates = True
     points_per_row = _INTERVAL_POINTS
@@ -124,6 +130,14 @@ class Softmax(Likelihood):
         log_expected_softmax(logits, factor, points, out)
         return np.take_along_axis(log_softmax(out, axis=1), rank, axis=1)
 
+    def probabilities(self, mean: Array, covariance: Array) -> Array:
+        if self.n_outputs > _FEW_CLASSES or not self.quick_std:
+            return super().probabilities(mean, covariance)
+        out, variance = _against_leader(mean, written_out(covariance))
+        if (far := variance.max(axis=0) >= self.quick_std**2).any():
+            out[far] = super().probabilities(mean[:, far], covariance[..., far])
+        return out
+
     def probability_quantiles(
         self, levels: Array, mean: Array, covariance: Array
     ) -> Array:
@@ -132,6 +146,32 @@ class Softmax(Likelihood):
         draws = softmax(logits[:, :, None] + factor @ points, axis=1)
         ends = np.moveaxis(np.quantile(draws, levels, axis=2), 0, -1)
         return np.take_along_axis(ends, rank[:, :, None], axis=1)
+
+
+def _against_leader(mean: Array, covariance: Array) -> tuple[Array, Array]:
+    """Return (n, K) probabilities, and the variances of the gaps to the top logit."""
+    leader, each, own = (
+        mean.argmax(axis=0),
+        np.arange(mean.shape[1]),
+        diagonals(covariance),
+    )
+    gaps = mean - mean[leader, each]
+    variance = np.maximum(own + own[leader, each] - 2 * covariance[:, leader, each], 0)
+    alone = logistic_moments(gaps.ravel(), variance.ravel())[1].reshape(gaps.shape)
+    alone[leader, each] = 0.0
+    # The shares err where the gaps are uncertain, and a third class has a chance.
+    spread = np.einsum("kn,kn->n", alone, variance) + 1e-300
+    typical = np.einsum("kn,kn,kn->n", alone, variance, variance) / spread
+    third = np.maximum(alone.sum(axis=0) - alone.max(axis=0), 0.0)
+    risk = np.sqrt(spread * third) * (typical / (typical + 2.0)) ** 2
+    counts = _SHARE_POINTS[np.searchsorted(_RISKS, risk)]
+    proba, points = np.zeros(gaps.shape), _share_points(len(mean) - 1)
+    softmax_shares(
+        frozen(gaps), frozen(covariance), leader, alone, counts, points, proba
+    )
+    proba *= alone
+    proba[leader, each] = np.maximum(1.0 - proba.sum(axis=0), 0.0)
+    return proba.T, variance
 
 
 def _ranked(mean: Array, covariance: Array) -> tuple[Array, Array, Array]:
@@ -153,6 +193,15 @@ def _ranked(mean: Array, covariance: Array) -> tuple[Array, Array, Array]:
 
 
 @cache
+def _share_points(dimension: int) -> Array:
+    """Return sets of m points, without mirror images, each in columns m to 2 m."""
+    out = np.zeros((dimension, 2 * _SHARE_POINTS[-1]), np.float32)
+    for count in _SHARE_POINTS:
+        out[:, count : 2 * count] = _half_points(dimension, count)
+    return out
+
+
+@cache
 def _point_sets(n_classes: int) -> tuple[Array, Array]:
     """Return the many and the few points for many classes, without mirror images."""
     many = np.hsplit(normal_points(n_classes, 1024), 2)[0]
@@ -164,10 +213,14 @@ def _point_sets(n_classes: int) -> tuple[Array, Array]:
 def normal_points(dimension: int, at_least: int) -> Array:
     """Return Sobol points as columns, with mean exactly 0 and covariance exactly I."""
     exponent = int(np.ceil(np.log2(max(at_least // 2, 4 * dimension))))
-    cells = qmc.Sobol(dimension, scramble=False).random_base2(exponent) * 2**exponent
-    # A fixed digital shift moves the first point off the cube's corner.
-    shift = np.random.RandomState(0).randint(2**exponent, size=dimension)
-    half = ndtri(((cells.astype(int) ^ shift) + 0.5) / 2**exponent).T
-    left, _, right = np.linalg.svd(half, full_matrices=False)
-    half = left @ right * np.sqrt(half.shape[1])
+    half = _half_points(dimension, 2**exponent)
     return frozen(np.hstack([half, -half]))
+
+
+def _half_points(dimension: int, count: int) -> Array:
+    cells = qmc.Sobol(dimension, scramble=False).random(count) * count
+    # A fixed digital shift moves the first point off the cube's corner.
+    shift = np.random.RandomState(0).randint(count, size=dimension)
+    half = ndtri(((cells.astype(int) ^ shift) + 0.5) / count).T
+    left, _, right = np.linalg.svd(half, full_matrices=False)
+    return left @ right * np.sqrt(count)

@@ -14,10 +14,12 @@ from sk_tempered.glm._priors.base import Prior, Scales
 from sk_tempered.glm._priors.choice import PriorChoice
 from sk_tempered.glm._priors.scales import JoinedScales, SharedScale, StudentScales
 
-# All three are in units of the predictor.
+# These are in units of the predictor.
 WEAK_STD = 2.5  # for one unit of a column
 _INTERCEPT_STD = 10.0
-_TYPICAL_PREDICTOR_STD = 10.0  # of all learned columns together, under the hyperprior
+#: The hyperprior's scale for the sd of all learned columns together. More columns than
+#: rows fit as well at any greater sd, so there it alone would pull the sd down.
+_TYPICAL_PREDICTOR_STD, _WIDE_PREDICTOR_STD = 0.7, 10.0
 #: The hyperprior's power, and Student's degrees of freedom.
 _PENALTY = {Kind.CURVE: (0.25, 1.0), Kind.SURFACE: (1.0, 1.0)}
 
@@ -63,8 +65,9 @@ def plan_prior(
         elif choice.scales is not None:
             parts.append(choice.scales)
         elif choice.is_robust:
-            among = _tellable(among, columns.n_distinct - int(np.sum(~learned)))
-            parts.append(_robust_scales(rms, likelihood, among))
+            is_wide = among.max() >= columns.n_distinct - np.sum(~learned)
+            among = _joined(among) if is_wide else among
+            parts.append(_robust_scales(rms, likelihood, among, is_wide))
         else:
             parts.append(_plain_scale(rms, likelihood, alpha * columns.moments.weight))
         groups[own] = sum(n_groups) + among
@@ -78,11 +81,9 @@ def plan_prior(
     return Prior(mean, np.append(std, intercept[1]), scales, ties)
 
 
-def _tellable(groups: Array, n_rows: int) -> Array:
-    """Join the single columns' groups, if the rows can't tell each one's sd."""
+def _joined(groups: Array) -> Array:
+    """Join the single columns' groups, for rows that can't tell each one's sd."""
     sizes = np.bincount(groups)
-    if len(sizes) <= n_rows:
-        return groups
     return np.unique(np.where(sizes[groups] > 1, groups, -1), return_inverse=True)[1]
 
 
@@ -99,7 +100,9 @@ def plan_intercept(
     return 0.0, max(_INTERCEPT_STD, math.sqrt(target.mean**2 + target.variance))
 
 
-def _robust_scales(sizes: Array, likelihood: Likelihood, groups: Array) -> Scales:
+def _robust_scales(
+    sizes: Array, likelihood: Likelihood, groups: Array, is_wide: bool
+) -> Scales:
     """Plan scales under the hyperprior, whose bounds only guard against overflow."""
     # At this scale all the columns together move the predictor by one unit.
     reference = likelihood.predictor_unit / math.sqrt(sizes @ sizes)
@@ -107,7 +110,8 @@ def _robust_scales(sizes: Array, likelihood: Likelihood, groups: Array) -> Scale
     # A scale for a column's effects on several classes hides one class's effect among
     # the others' noise. Heavier tails and a firmer hyperprior make up for that.
     power, nu = (2.0, 3.0) if likelihood.n_outputs == 1 else (4.0, 1.5)
-    hyperprior = _TYPICAL_PREDICTOR_STD * reference, power
+    typical = _WIDE_PREDICTOR_STD if is_wide else _TYPICAL_PREDICTOR_STD
+    hyperprior = typical * reference, power
     if (n_separate := groups.max() + 1) == 1 < len(groups):
         bounds = np.array([[low], [high]])
         return SharedScale(*hyperprior, parameters=np.array([start]), bounds=bounds)

@@ -12,6 +12,7 @@ from sk_tempered.glm._data.rows import LocalRows, Rows
 from sk_tempered.glm._elbo.evaluation import Evaluation
 from sk_tempered.glm._elbo.objective import Objective, kappa
 from sk_tempered.glm._elbo.quadratic import Quadratic
+from sk_tempered.glm._engines.dense.affordable import affordable_family
 from sk_tempered.glm._engines.dense.minibatch import solve_sgd
 from sk_tempered.glm._engines.dense.newton import HISTORY, NaturalAscent, Solution
 from sk_tempered.glm._engines.dense.search import Start, make_solver, search
@@ -27,9 +28,6 @@ from sk_tempered.glm._result import Fit, Result, RowSites
 from sk_tempered.glm._setup import Settings, Setup
 
 _DEFAULT_NEWTON_STEPS = 2000
-
-#: The most parameters for which ``family="auto"`` is the full one.
-MAX_FULL_SIZE = 2500
 
 
 class DenseEngine:
@@ -51,7 +49,8 @@ class DenseEngine:
         width = coordinates.width if apart is None else len(rows.targets.y) + len(apart)
         name = earlier.family if earlier else settings.family
         if name == "auto":
-            name = "full" if n_outputs * width <= MAX_FULL_SIZE else "diagonal"
+            final = coordinates.width if settings.is_incremental else width
+            name = affordable_family(rows, n_outputs, final)
         family, subspace = FAMILIES[name], None
         rows = rows.with_coordinates(coordinates, family.entries_per_row(n_outputs))
         self._all_columns = rows
