@@ -61,7 +61,7 @@ def solve_model(
     rows, levels = training_rows(
         table, terms, targets, workers, earlier and earlier.columns.moments.mean
     )
-    setup = set_up(rows, likelihood, settings, earlier and _setup_of(earlier))
+    setup = set_up(rows, likelihood, settings, previous and _setup_of(previous), resume)
     engine: SparseEngine | DenseEngine
     if terms.groupings:
         check_levels(terms.groupings, levels, rows.targets, setup.likelihood)

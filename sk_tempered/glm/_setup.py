@@ -56,9 +56,17 @@ class Setup(NamedTuple):
 
 
 def set_up(
-    rows: Rows, likelihood: Likelihood, settings: Settings, earlier: Setup | None = None
+    rows: Rows,
+    likelihood: Likelihood,
+    settings: Settings,
+    previous: Setup | None = None,
+    resume: bool = False,
 ) -> Setup:
-    """Measure the rows, together with any ``earlier`` ones, and plan the model."""
+    """Measure the rows and plan the model. With ``resume``, earlier rows count too.
+
+    Going on from a ``previous`` fit keeps its hyperprior, and a softmax's rules.
+    """
+    earlier = previous if resume else None
     choice, centred = settings.prior, settings.fit_intercept
     with np.errstate(over="ignore", invalid="ignore"):
         columns = _measure(rows, choice, centred)
@@ -73,6 +81,8 @@ def set_up(
             raise ValueError(f"The squares of {name} overflow float64. Rescale it.")
     if earlier is not None:
         columns, target = columns + earlier.columns, target + earlier.target
+    if previous is not None and likelihood.n_outputs > 1:
+        likelihood = previous.likelihood
     likelihood = likelihood.planned(target, centred, choice.is_robust)
     if earlier is not None and np.less(*likelihood.bounds).any():
         low = np.minimum(likelihood.bounds[0], earlier.likelihood.bounds[0])
@@ -81,7 +91,13 @@ def set_up(
     unit = likelihood.predictor_unit
     intercept = plan_intercept(settings.intercept_scale, choice, target, unit)
     prior = plan_prior(
-        choice, columns, coordinates, likelihood, settings.alpha, intercept
+        choice,
+        columns,
+        coordinates,
+        likelihood,
+        settings.alpha,
+        intercept,
+        previous.prior if previous else None,
     )
     return Setup(likelihood, prior, coordinates, columns, target)
 

@@ -45,6 +45,7 @@ class Prior:
     fixed_std: Array
     scales: Scales | None = None
     groups: Array | None = None  # counting from 0, for each column that is learned
+    predictor_std: float = 10.0  # the hyperprior's scale, which later fits keep
 
     @property
     def parameters(self) -> Array:

@@ -46,9 +46,11 @@ def plan_prior(
     likelihood: Likelihood,
     alpha: float,
     intercept: tuple[float, float],
+    earlier: Prior | None = None,
 ) -> Prior:
     """Return the prior at its start. ``intercept`` holds its mean and sd, if any."""
     unit, learned = likelihood.predictor_unit, choice.is_learned
+    usual = _TYPICAL_PREDICTOR_STD if earlier is None else earlier.predictor_std
     if choice.is_robust:
         std = np.where(choice.is_weak, WEAK_STD * unit, choice.std * coordinates.unit)
     else:
@@ -67,7 +69,8 @@ def plan_prior(
         elif choice.is_robust:
             is_wide = among.max() >= columns.n_distinct - np.sum(~learned)
             among = _joined(among) if is_wide else among
-            parts.append(_robust_scales(rms, likelihood, among, is_wide))
+            typical = _WIDE_PREDICTOR_STD if is_wide else usual
+            parts.append(_robust_scales(rms, likelihood, among, typical))
         else:
             parts.append(_plain_scale(rms, likelihood, alpha * columns.moments.weight))
         groups[own] = sum(n_groups) + among
@@ -76,9 +79,9 @@ def plan_prior(
     is_in_order = np.array_equal(groups[learned], np.arange(learned.sum()))
     ties = None if is_in_order else groups[learned]
     if not coordinates.has_intercept:
-        return Prior(np.zeros(len(std)), std, scales, ties)
+        return Prior(np.zeros(len(std)), std, scales, ties, usual)
     mean = np.append(np.zeros(len(std)), intercept[0])
-    return Prior(mean, np.append(std, intercept[1]), scales, ties)
+    return Prior(mean, np.append(std, intercept[1]), scales, ties, usual)
 
 
 def _joined(groups: Array) -> Array:
@@ -101,7 +104,7 @@ def plan_intercept(
 
 
 def _robust_scales(
-    sizes: Array, likelihood: Likelihood, groups: Array, is_wide: bool
+    sizes: Array, likelihood: Likelihood, groups: Array, typical: float
 ) -> Scales:
     """Plan scales under the hyperprior, whose bounds only guard against overflow."""
     # At this scale all the columns together move the predictor by one unit.
@@ -110,7 +113,6 @@ def _robust_scales(
     # A scale for a column's effects on several classes hides one class's effect among
     # the others' noise. Heavier tails and a firmer hyperprior make up for that.
     power, nu = (2.0, 3.0) if likelihood.n_outputs == 1 else (4.0, 1.5)
-    typical = _WIDE_PREDICTOR_STD if is_wide else _TYPICAL_PREDICTOR_STD
     hyperprior = typical * reference, power
     if (n_separate := groups.max() + 1) == 1 < len(groups):
         bounds = np.array([[low], [high]])
