@@ -52,7 +52,8 @@ def encode_classes(
 
     With ``classes`` given, as in ``partial_fit``, the rows need not hold them all.
     """
-    check_classification_targets(labels)
+    if labels.dtype.kind not in "biu":
+        check_classification_targets(labels)
     weights = check_sample_weight(sample_weight, len(labels))
     declared = classes is not None
     if classes is None:

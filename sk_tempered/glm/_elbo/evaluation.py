@@ -23,20 +23,18 @@ class Evaluation:
         self.of_rows, mean = candidate.of_rows, self.point.mean
         self.sums = objective.sums(self.likelihood, mean, self.of_rows, self.covariance)
         self.kappa = kappa(self.likelihood)
-        self.prior_precision = np.broadcast_to(self.prior.precision(), mean.shape)
+        self.prior_precision = np.full(mean.shape, self.prior.precision())
         self.variances = self.family.diagonal(self.covariance, mean.shape)
         # The two parts of E[(b - prior mean)^2], over the prior's variance.
         self._squares = self.prior_precision * (mean - self.prior.mean) ** 2
         self._shares = self.prior_precision * self.variances
-        self._hyperpriors = (
+        self.hyperpriors = (
             self.prior.log_hyperprior(),
             self.likelihood.log_hyperprior(),
         )
         twice_kl = self._squares + self._shares - 1.0 - np.log(self.prior_precision)
         kl = 0.5 * (twice_kl.sum() + candidate.log_determinant)
-        self.elbo = float(
-            self.sums.value - kl + sum(h.value for h in self._hyperpriors)
-        )
+        self.elbo = float(self.sums.value - kl + sum(h.value for h in self.hyperpriors))
 
     @property
     def sites(self) -> Quadratic:
@@ -95,7 +93,7 @@ class Evaluation:
         by_prior = self.prior.pull_back(self._squares + self._shares - 1.0 + through_q)
         exponents = self.likelihood.curvature_exponents
         by_likelihood = self.sums.score + exponents * np.vdot(by_site, site)
-        first, second = (hyperprior.gradient for hyperprior in self._hyperpriors)
+        first, second = (hyperprior.gradient for hyperprior in self.hyperpriors)
         return Point(
             self.sums.gradient - precision * (mean - self.prior.mean),
             by_site,
@@ -111,7 +109,7 @@ class Evaluation:
         """
         of_prior = self.prior.pull_back(self._squares + 1.0 - self._shares)
         explained = self.likelihood.curvature_exponents * self.sums.trace
-        first, second = (hyperprior.curvature for hyperprior in self._hyperpriors)
+        first, second = (hyperprior.curvature for hyperprior in self.hyperpriors)
         total = np.append(
             abs(of_prior) + first, abs(self.sums.information + explained) + second
         )

@@ -96,7 +96,7 @@ class Objective:
     def candidate(self, point: Point) -> Candidate:
         """Factorise q, or raise LinAlgError if it is improper."""
         family, (prior, likelihood) = self.family, self.at(point.parameters)
-        diagonal = np.broadcast_to(prior.precision(), point.mean.shape)
+        diagonal = np.full(point.mean.shape, prior.precision())
         precision = family.from_diagonal(diagonal) + kappa(likelihood) * point.site
         covariance, log_determinant = family.invert(family.tie(precision))
         of_rows: PredictorCovariance = family.covariance(covariance, point.mean.shape)

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from sk_tempered._kernels.jit import frozen
 from sk_tempered._storage import record
 from sk_tempered._typing import Array
 from sk_tempered.glm._hyperparameters import Hyperprior, Parametrised
@@ -66,7 +67,8 @@ class Prior:
         """Return a copy at other values of the hyperparameters."""
         if self.scales is None:
             return self
-        return replace(self, scales=self.scales.at(parameters))
+        scales = self.scales.at(parameters)
+        return type(self)(self.mean, self.fixed_std, scales, self.groups)
 
     def dilated(self, log_factor: float) -> Self:
         """Return a copy with all learned sds multiplied by one factor."""
@@ -104,7 +106,11 @@ class Prior:
 
     def precision(self) -> Array:
         """Return each column's precision."""
-        return self.std() ** -2.0
+        return self._precision
+
+    @cached_property
+    def _precision(self) -> Array:
+        return frozen(self.std() ** -2.0)
 
     def log_hyperprior(self) -> Hyperprior:
         """Return what the hyperparameters add to the bound by themselves."""
@@ -119,6 +125,16 @@ class Prior:
             n_groups = np.size(self.scales.log_std())
             by_group = np.bincount(self.groups, by_group, n_groups)
         return self.scales.pull_back(by_group)
+
+    def log_std_basis(self, n_outputs: int) -> Array:
+        """Return :meth:`pull_back` as a (KD, p) matrix: the log-sds are linear."""
+        basis = np.zeros((len(self.mean), len(self.parameters)))
+        if self.scales is not None:
+            units = np.eye(np.size(self.scales.log_std()))
+            rows = np.array([self.scales.pull_back(unit) for unit in units])
+            is_grouped = self.groups is not None and len(rows) > 1
+            basis[self.is_learned] = rows[self.groups] if is_grouped else rows
+        return np.tile(basis, (n_outputs, 1))
 
     def updated(self, second_moments: Array) -> Self:
         """Take the EM step, given each coefficient's ``E[(b - mean)^2]``."""

@@ -61,7 +61,7 @@ class StudentScales(Scales):
         return self.parameters[0] + self.parameters[1:]
 
     def pull_back(self, by_log_std: Array) -> Array:
-        return np.append(by_log_std.sum(), by_log_std)
+        return np.concatenate([[by_log_std.sum()], by_log_std])
 
     def log_hyperprior(self) -> Hyperprior:
         common, delta = (
@@ -71,8 +71,8 @@ class StudentScales(Scales):
         excess = np.expm1(-2.0 * delta)
         return Hyperprior(
             common.value - self.nu * (delta + 0.5 * excess).sum(),
-            np.append(common.gradient, self.nu * excess),
-            np.append(common.curvature, self.nu * (2.0 + excess)),
+            np.concatenate([[common.gradient], self.nu * excess]),
+            np.concatenate([[common.curvature], self.nu * (2.0 + excess)]),
         )
 
 

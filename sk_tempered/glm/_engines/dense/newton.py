@@ -8,8 +8,7 @@ of the coefficients that the family allows, so column scales don't matter.
 
 import math
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +22,7 @@ HISTORY = 8
 _HALVINGS = 30
 _STALL_TOLERANCE = 0.1  # accepted in place of `tol` once float64 can do no better
 _DRIFT = 0.2  # the relative change of q that outdates the history
-_CONTRACTION = 0.3  # the fall in the error that earns a leap another turn
+_INFLATIONS = np.geomspace(1e-14, 1e14, 15)
 
 
 class Solution(NamedTuple):
@@ -48,45 +47,42 @@ class _Secant(NamedTuple):
 class NaturalAscent:
     """Climbs until the natural step is shorter than ``tol`` posterior sds.
 
-    ``improve`` moves each trial point before it is evaluated. ``leap`` proposes points
-    in place of L-BFGS, for as long as they converge quickly. ``settle`` stands in for
-    a missing ``improve`` at the start and after leaps, where no line search follows.
+    ``improve`` moves each trial point before it is evaluated.
     """
 
     max_iter: int
     tol: float
     verbose: int = 0
     improve: Improve | None = None
-    leap: Callable[[Evaluation], Point] | None = None
-    settle: Improve | None = None
 
     def __call__(self, objective: Objective, start: Point) -> Solution:
         current = self._first_evaluation(objective, start)
         history: deque[_Secant] = deque(maxlen=HISTORY)
-        path, stalled, leap = [current.elbo], False, self.leap
+        path, stalled = [current.elbo], False
         error = self.remaining_step(current)
         for iteration in iterations(self.max_iter, "ELBO ascent", self.verbose):
             if error < self.tol:
                 break
-            if leap is not None:
-                better = self._if_higher(current, leap(current), self.settle)
-                if better is None or self.remaining_step(better) > _CONTRACTION * error:
-                    leap = None
-            else:
-                direction = self._direction(current, history)
-                if iteration == 0 and self.improve is None:
-                    direction.parameters[:] = 0.0  # the mean has yet to move
-                better = self._line_search(current, direction)
-                stalled = better is None and iteration > 0 and not history
-                if stalled:
-                    break
-                self._remember(history, current, better)
+            direction = self._direction(current, history)
+            if iteration == 0 and self.improve is None:
+                direction.parameters[:] = 0.0  # the mean has yet to move
+            better = self._line_search(current, direction)
+            if stalled := better is None and iteration > 0 and not history:
+                break
+            self._remember(history, current, better)
             if better is not None:
                 current, error = better, self.remaining_step(better)
                 path.append(current.elbo)
         converged = error < self.tol or (stalled and error < _STALL_TOLERANCE)
         n_iter = max(len(path) - 1, 1)
         return Solution(current, np.array(path), n_iter, error, converged, stalled)
+
+    def after(self, path: list[float], objective: Objective, start: Point) -> Solution:
+        """Go on from where another method came, by a ``path`` of rough bounds."""
+        solution = replace(self, max_iter=self.max_iter - len(path))(objective, start)
+        passed = [elbo for elbo in path if elbo < solution.elbo_path[0]]
+        whole = np.append(passed, solution.elbo_path)
+        return solution._replace(elbo_path=whole, n_iter=max(len(whole) - 1, 1))
 
     def remaining_step(self, at: Evaluation) -> float:
         """Return the length of the natural step, in posterior standard deviations."""
@@ -112,8 +108,8 @@ class NaturalAscent:
             objective.family,
             objective.at(start.parameters)[0].precision(),
         )
-        for inflation in np.geomspace(1e-14, 1e14, 15):
-            evaluation = evaluate(objective, start, self.improve or self.settle)
+        for inflation in _INFLATIONS:
+            evaluation = evaluate(objective, start, self.improve)
             if evaluation is not None:
                 return evaluation
             diagonal = family.diagonal(start.site, start.mean.shape)
@@ -180,12 +176,10 @@ class NaturalAscent:
             length /= 2
         return None
 
-    def _if_higher(
-        self, current: Evaluation, target: Point, settle: Improve | None = None
-    ) -> Evaluation | None:
+    def _if_higher(self, current: Evaluation, target: Point) -> Evaluation | None:
         objective = current.objective
         target = target._replace(parameters=target.parameters.clip(*objective.bounds))
-        if (trial := evaluate(objective, target, self.improve or settle)) is None:
+        if (trial := evaluate(objective, target, self.improve)) is None:
             return None
         gain = trial.elbo - current.elbo
         if abs(gain) < current.rounding:  # the trapezoid rule then knows better

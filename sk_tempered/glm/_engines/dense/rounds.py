@@ -21,6 +21,7 @@ from sk_tempered.glm._data.blocks import Block
 from sk_tempered.glm._data.packed import fold, unpack
 from sk_tempered.glm._data.rows import Rows, Targets
 from sk_tempered.glm._elbo.objective import Objective, Point
+from sk_tempered.glm._engines.dense.anderson import Step, anderson
 from sk_tempered.glm._gaussian.covariance import PredictorCovariance, Remembered
 from sk_tempered.glm._gaussian.families import lower_inverse
 from sk_tempered.glm._likelihoods.softmax import Bound, class_pairs
@@ -57,7 +58,7 @@ def approach(
         site = site[:-width, :-width]
     best = state = _State(mean, objective.prior.at(parameters), site)
     proposals: deque[_State] = deque(maxlen=_ROUND_MEMORY)
-    steps: deque[_Step] = deque(maxlen=_ROUND_MEMORY)
+    steps: deque[Step] = deque(maxlen=_ROUND_MEMORY)
     path: list[float] = []
     for count in range(min(max_rounds, _MAX_ROUNDS)):
         try:
@@ -76,7 +77,7 @@ def approach(
         proposals.append(proposal)
         steps.append(current.first)
         path.append(current.elbo)
-        best, state = state, _State.mix(_anderson(steps), proposals)
+        best, state = state, _State.mix(anderson(steps), proposals)
         if 2.0 * rate * error < tol:
             return state.point(), path
     return best.point(), path[:-1]
@@ -106,17 +107,6 @@ class _State(NamedTuple):
         blocks[-1] = -blocks[:-1].sum(axis=0)
         site = blocks.reshape(self.mean.size, -1)
         return Point(self.mean, 0.5 * (site + site.T), self.prior.parameters)
-
-
-class _Step(NamedTuple):
-    """A natural step, with the gradient that it follows."""
-
-    step: Array
-    gradient: Array
-
-    @property
-    def length(self) -> float:
-        return math.sqrt(abs(self.step @ self.gradient))
 
 
 class _Round:
@@ -162,7 +152,7 @@ class _Round:
         z, targets, steps = self.start, [], [self.first]
         while True:
             targets.append(z + steps[-1].step)
-            mixed = _anderson(steps[-_STEP_MEMORY:]) @ targets[-_STEP_MEMORY:]
+            mixed = anderson(steps[-_STEP_MEMORY:]) @ targets[-_STEP_MEMORY:]
             z = self._bounded(z, mixed - z)
             is_near = steps[-1].length < _PROGRESS * self.first.length
             if is_near or len(steps) == _MAX_STEPS:
@@ -186,7 +176,7 @@ class _Round:
     def _bound(self, mean: Array, factor: float) -> "_RowBound":
         return _RowBound(self.alpha, mean, self.variances, factor)
 
-    def _step(self, z: Array) -> tuple[float, _Step]:
+    def _step(self, z: Array) -> tuple[float, Step]:
         """Return the rows' bound at z, and the step from there."""
         mean, prior, growth, factor, freedom = self._decode(z)
         totals = self.rows.sum(partial(_slopes, self._bound(mean, factor)))
@@ -205,7 +195,7 @@ class _Round:
         (low, high), values = prior.bounds, prior.parameters
         by_prior = by_prior * np.where(by_prior > 0, values < high, values > low)
         by_growth = np.log(totals[1] / freedom.sum())
-        return totals[0], _Step(
+        return totals[0], Step(
             np.concatenate([move.ravel(), by_prior / information, [by_growth]]),
             np.concatenate(
                 [by_mean.ravel(), by_prior, [freedom.sum() / 2 * by_growth]]
@@ -218,14 +208,6 @@ class _Round:
         z = z + step / np.abs(step[size:]).max(initial=1.0)
         z[size:-1] = z[size:-1].clip(*self.state.prior.bounds)
         return z
-
-
-def _anderson(steps: Sequence[_Step]) -> Array:
-    """Return the weights, which sum to 1, that make the shortest mix of steps."""
-    each, gradients = np.array(steps).swapaxes(0, 1)
-    changes, slopes = each[:-1] - each[-1], gradients[:-1] - gradients[-1]
-    weights = np.linalg.lstsq(slopes @ changes.T, -slopes @ each[-1], 1e-10)[0]
-    return np.append(weights, 1.0 - weights.sum())
 
 
 def _centring(n_classes: int) -> Array:

@@ -9,12 +9,13 @@ import numpy as np
 
 from sk_tempered._typing import Array
 from sk_tempered.glm._data.rows import CACHED_ENTRIES
-from sk_tempered.glm._elbo.evaluation import Evaluation, evaluate
+from sk_tempered.glm._elbo.evaluation import Evaluation
 from sk_tempered.glm._elbo.objective import Objective, Point, kappa
 from sk_tempered.glm._engines.dense import rounds, sites
 from sk_tempered.glm._engines.dense.newton import NaturalAscent, Solution
 from sk_tempered.glm._engines.dense.refine import refine
 from sk_tempered.glm._engines.dense.scan import other_maximum
+from sk_tempered.glm._engines.dense.updates import by_updates
 from sk_tempered.glm._gaussian.covariance import UniformVariance
 
 
@@ -30,6 +31,7 @@ Solver: TypeAlias = Callable[[Objective, Start], Solution]
 
 _MAX_RESTARTS = 3
 _SMALL = 100  # parameters, up to which the rounds save no time
+_TALL = 5000  # rows, from which passes without their variances pay
 _ROUGH = 0.003  # posterior sds: about as near as the rounds can come
 
 
@@ -45,11 +47,14 @@ def make_solver(objective: Objective, ascent: NaturalAscent) -> Solver:
         is_cached = width > 50 and n_rows * width <= CACHED_ENTRIES
         if n_rows < 20 * size if likelihood.n_outputs > 1 else is_cached:
             ascent = replace(ascent, improve=refine)
-    if is_dense and n_rows >= max(30 * size, 5000):
-        settle = sites.settle if likelihood.n_outputs == 1 else None
-        ascent = replace(ascent, leap=partial(sites.leap, ascent.tol), settle=settle)
-    elif is_dense and likelihood.n_outputs > 1 and objective.summed is None:
-        return partial(_in_rounds if size > _SMALL else _from_rows, ascent)
+    if not is_dense:
+        return partial(_from_rows, ascent)
+    is_tall = n_rows >= max(30 * size, _TALL)
+    if likelihood.n_outputs > 1 and not is_tall:
+        has_rounds = objective.summed is None and size > _SMALL
+        return partial(_in_rounds if has_rounds else _from_rows, ascent)
+    if is_tall or (likelihood.has_density and n_rows >= 2 * size):
+        return partial(_by_updates, is_tall, ascent)
     return partial(_from_rows, ascent)
 
 
@@ -103,31 +108,36 @@ def _from_sums(ascent: NaturalAscent, objective: Objective, start: Start) -> Sol
 
 
 def _from_rows(ascent: NaturalAscent, objective: Objective, start: Start) -> Solution:
-    mean, parameters, site = start
-    if site is not None:
-        return ascent(objective, Point(mean, site, parameters))
-    if ascent.leap is not None:
-        point = Point(mean, np.empty(0), parameters)
-        return ascent(objective, sites.approach(objective, point))
-    likelihood = objective.at(parameters)[1]
-    site = objective.sums(likelihood, mean, _uniform(start, 1.0)).curvature
-    return ascent(objective, Point(mean, site / kappa(likelihood), parameters))
+    return ascent(objective, _with_site(objective, start))
+
+
+def _by_updates(
+    is_tall: bool, ascent: NaturalAscent, objective: Objective, start: Start
+) -> Solution:
+    if is_tall and start.site is None:
+        point = sites.approach(
+            objective, Point(start.mean, np.empty(0), start.parameters)
+        )
+    else:
+        point = _with_site(objective, start)
+    # A pass without the curvature is cheap for one output, as its variances are kept.
+    improve = sites.best_mean if len(start.mean) == 1 else None
+    return by_updates(ascent, objective, point, improve)
 
 
 def _in_rounds(ascent: NaturalAscent, objective: Objective, start: Start) -> Solution:
     tol = max(ascent.tol, _ROUGH)
     point, path = rounds.approach(objective, *start, tol, ascent.max_iter - 1)
-    final = evaluate(objective, point)
-    if final is not None and (error := ascent.remaining_step(final)) < ascent.tol:
-        solution = Solution(final, np.array([final.elbo]), 0, error, True)
-    else:
-        solution = replace(ascent, max_iter=ascent.max_iter - len(path))(
-            objective, point
-        )
-    # The rounds' bounds are rough, so one that they didn't truly pass is left out.
-    climbed = [elbo for elbo in path if elbo < solution.elbo_path[0]]
-    whole = np.append(climbed, solution.elbo_path)
-    return solution._replace(elbo_path=whole, n_iter=max(len(whole) - 1, 1))
+    return ascent.after(path, objective, point)
+
+
+def _with_site(objective: Objective, start: Start) -> Point:
+    mean, parameters, site = start
+    if site is None:
+        likelihood = objective.at(parameters)[1]
+        curvature = objective.sums(likelihood, mean, _uniform(start, 1.0)).curvature
+        site = curvature / kappa(likelihood)
+    return Point(mean, site, parameters)
 
 
 def _uniform(start: Start, variance: float) -> UniformVariance:

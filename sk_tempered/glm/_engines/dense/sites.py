@@ -14,6 +14,7 @@ from sk_tempered.glm._elbo.objective import Candidate, Objective, Point, kappa
 from sk_tempered.glm._elbo.quadratic import Quadratic
 from sk_tempered.glm._engines.dense.newton import NaturalAscent, Solution
 from sk_tempered.glm._engines.dense.refine import descend
+from sk_tempered.glm._engines.dense.updates import by_updates
 from sk_tempered.glm._gaussian.covariance import UniformVariance
 
 _MAX_STEPS = 100
@@ -65,29 +66,10 @@ def solve_sites(solver: NaturalAscent, objective: Objective, start: Point) -> So
     assert objective.summed is not None
     sites = objective.summed
     site = sites.sums.curvature / kappa(objective.likelihood.at(sites.parameters))
-    exact = replace(solver, improve=_best_mean, leap=None)
-    return exact(objective, start._replace(site=site))
-
-
-def leap(tol: float, at: Evaluation) -> Point:
-    """Return the optimum that the rows would have if their sites stayed as they are."""
-    solver = NaturalAscent(_MAX_STEPS, 0.1 * tol)
-    return solve_sites(
-        solver, at.objective.with_sites(at.sites), at.point
-    ).evaluation.point
-
-
-def settle(objective: Objective, start: Candidate) -> Candidate:
-    """Let the mean answer to the rows' variances, before their curvature is summed.
-
-    The variances are remembered, so this pass is cheap. Each leap then shrinks the
-    error twice, as in Gauss and Seidel's iteration. A long step can't be trusted.
-    """
-    moved = _best_mean(objective, start)
-    step = moved.point.mean - start.point.mean
-    precision = kappa(start.likelihood) * start.point.site
-    is_short = np.vdot(step, objective.family.apply(precision, step)) < step.size
-    return moved if is_short else start
+    exact, start = replace(solver, improve=best_mean), start._replace(site=site)
+    if objective.likelihood.is_quadratic:
+        return exact(objective, start)
+    return by_updates(exact, objective, start, best_mean)
 
 
 def approach(objective: Objective, start: Point) -> Point:
@@ -147,7 +129,7 @@ def _expand(objective: Objective, at: Point, variance: float) -> Quadratic:
     return Quadratic(at.mean, likelihood.parameters, sums)
 
 
-def _best_mean(objective: Objective, start: Candidate) -> Candidate:
+def best_mean(objective: Objective, start: Candidate) -> Candidate:
     """Take Newton's step, which lands on the optimum of a quadratic."""
     mean, prior = start.point.mean, start.prior
     sums = objective.sums(start.likelihood, mean, start.of_rows, curvature=False)
