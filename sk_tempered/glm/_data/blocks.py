@@ -71,6 +71,8 @@ class DenseBlock(_Keyed):
 
     def quadratic(self, matrix: Array) -> Array:
         """Return the diagonal of ``Z M Z'``, from the lower bands of a symmetric M."""
+        if len(matrix) <= 2 * _BAND and self.shape[0] * len(matrix) <= _SLAB_ENTRIES:
+            return np.einsum("ij,ij->i", self.values @ matrix, self.values)
         bands, out = spans(len(matrix), _BAND), np.empty(self.shape[0])
         strips = [matrix[band.start :, band].copy() for band in bands]
         for strip in strips:

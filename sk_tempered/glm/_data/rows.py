@@ -132,6 +132,8 @@ class LocalRows:
         return column_units(self.X, weight, centred=centred, workers=self.workers)
 
     def sum(self, function: Callable[[Block, Targets], Any]) -> Any:
+        if len(self._spans) == 1:
+            return function(*self._block(0))
         return _total(self._in_tasks(function, _total))
 
     def map(self, function: Callable[[Block, Targets], Array]) -> Array:

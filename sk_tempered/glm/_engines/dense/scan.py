@@ -27,12 +27,13 @@ def other_maximum(at: Evaluation) -> float | None:
 
         sum(c^2 u^2 / (1 + c^2 l) - log(1 + c^2 l)) / 2.
     """
-    if at.prior.scales is None:
+    if (scales := at.prior.scales) is None:
         return None
     low, high = (at.prior.bounds[:, 0] - at.prior.parameters[0]) / _GRID_STEP
     grid = _GRID_STEP * np.arange(np.ceil(max(low, -40.0)), np.floor(high) + 1.0)
-    knots = np.append(grid[:-1:4], grid[-1:])  # the hyperprior is smooth and slow
-    at_knots = [at.prior.dilated(t).log_hyperprior().value for t in knots]
+    knots = np.append(grid[:-1:8], grid[-1:])  # the hyperprior is smooth and slow
+    dilated = scales.parameters + knots[:, None] * scales.dilation
+    at_knots = [scales.at(each).log_hyperprior().value for each in dilated]
     hyperprior = np.interp(grid, knots, at_knots)
     here, best, height = int(np.abs(grid).argmin()), None, -_SLACK
     for values, components in _spectra(at):

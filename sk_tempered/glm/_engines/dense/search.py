@@ -31,7 +31,7 @@ Solver: TypeAlias = Callable[[Objective, Start], Solution]
 
 _MAX_RESTARTS = 3
 _SMALL = 100  # parameters, up to which the rounds save no time
-_TALL = 5000  # rows, from which passes without their variances pay
+_TALL = 20_000  # rows, from which passes without their variances pay
 _ROUGH = 0.003  # posterior sds: about as near as the rounds can come
 
 

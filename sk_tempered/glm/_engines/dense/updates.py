@@ -24,8 +24,8 @@ from sk_tempered.glm._engines.dense.anderson import Step, anderson
 from sk_tempered.glm._engines.dense.newton import NaturalAscent, Solution
 
 _MAX_UPDATES = 25
-_MEMORY = 5
-_NEAR = 0.03  # squared sds per coefficient, from which steps are worth remembering
+_MEMORY = 3
+_NEAR = 0.01  # squared sds per coefficient, from which steps are worth remembering
 _NUDGE = 1e-6
 
 
@@ -52,9 +52,10 @@ def by_updates(
             break
         steps.append(step)
         targets.append(target)
+        # A mix of steps may lose a little on its way.
+        floor = best.elbo - 1.0 - 1e-11 * abs(best.elbo)
         at = evaluate(objective, _point(anderson(steps) @ targets, at), improve)
-        # A step may lose a little on its way: no more than it promised to gain.
-        if at is None or at.elbo < best.elbo - error**2 - best.rounding:
+        if at is None or at.elbo < floor:
             break
         if at.elbo > best.elbo:
             best = at
