@@ -9,6 +9,7 @@ import numpy as np
 from sk_tempered._typing import Array
 from sk_tempered.glm._elbo.objective import Candidate, Objective, Point, kappa
 from sk_tempered.glm._elbo.quadratic import Quadratic
+from sk_tempered.glm._elbo.sums import Sums
 
 #: A solver's way to move a candidate, at less than the cost of an evaluation.
 Improve: TypeAlias = Callable[[Objective, Candidate], Candidate]
@@ -17,11 +18,15 @@ Improve: TypeAlias = Callable[[Objective, Candidate], Candidate]
 class Evaluation:
     """The bound at a candidate. Its derivatives are computed when first asked for."""
 
-    def __init__(self, objective: Objective, candidate: Candidate) -> None:
+    def __init__(
+        self, objective: Objective, candidate: Candidate, sums: Sums | None = None
+    ) -> None:
         self.objective, self.family = objective, objective.family
         self.point, self.prior, self.likelihood, self.covariance = candidate[:4]
         self.of_rows, mean = candidate.of_rows, self.point.mean
-        self.sums = objective.sums(self.likelihood, mean, self.of_rows, self.covariance)
+        self.sums = sums or objective.sums(
+            self.likelihood, mean, self.of_rows, self.covariance
+        )
         self.kappa = kappa(self.likelihood)
         self.prior_precision = np.full(mean.shape, self.prior.precision())
         self.variances = self.family.diagonal(self.covariance, mean.shape)

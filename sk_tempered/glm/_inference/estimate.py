@@ -23,13 +23,14 @@ from sk_tempered.glm._gaussian.posterior import GaussianPosterior
 from sk_tempered.glm._inference.firth import Firth, Penalty, Solution
 from sk_tempered.glm._inference.sandwich import cluster_sandwich
 from sk_tempered.glm._inference.scores import Parametrisation, independent_columns
+from sk_tempered.glm._inference.tall import solve_tall
 from sk_tempered.glm._result import Fit
 
 _MAX_SIZE = 2500  # parameters
 #: Rows times the square of the parameters, beyond which dense passes would cost far
 #: more than did a fit of sparse rows, or in a narrow family of over 256 parameters.
 _MAX_SPARSE_WORK, _MAX_NARROW_WORK, _SMALL = 5e10, 2e9, 256
-_COPIED_ENTRIES = 2**22
+_COPIED_ENTRIES = _TALL_ENTRIES = 2**21
 #: A factor on the prior sds of curves and surfaces. What a penalty takes from a
 #: confounder's curve goes to the effects beside it, as a bias.
 UNDERSMOOTHING = 2.0
@@ -102,7 +103,10 @@ class Estimator:
             solution = firth.measure(x)
         else:
             start = self._swapped(model, x) if has_sums else None
-            solution = firth.solve(*(start or firth.start(x)), is_near=bool(start))
+            quick = None
+            if start and len(targets.y) * len(x) > _TALL_ENTRIES:
+                quick = solve_tall(replace(firth, rows=self.rows), *start)
+            solution = quick or firth.solve(*(start or firth.start(x)), bool(start))
             model = replace(model, adjustment_scale=solution.dispersion)
         return self._assembled(firth, model, solution, null)
 

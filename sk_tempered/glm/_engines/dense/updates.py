@@ -22,10 +22,12 @@ from sk_tempered.glm._elbo.evaluation import Evaluation, Improve, evaluate
 from sk_tempered.glm._elbo.objective import Objective, Point
 from sk_tempered.glm._engines.dense.anderson import Step, anderson
 from sk_tempered.glm._engines.dense.newton import NaturalAscent, Solution
+from sk_tempered.glm._gaussian.covariance import Remembered
 
 _MAX_UPDATES = 25
 _MEMORY = 3
 _NEAR = 0.01  # squared sds per coefficient, from which steps are worth remembering
+_TINY_SD = 0.25
 _NUDGE = 1e-6
 
 
@@ -52,6 +54,10 @@ def by_updates(
             break
         steps.append(step)
         targets.append(target)
+        if (left := error * _contraction(at)) < ascent.tol:
+            last = _on_sites(at, _point(target, at))
+            path.append(max(last.elbo, path[-1]))
+            return Solution(last, np.array(path), len(path) - 1, left, True)
         # A mix of steps may lose a little on its way.
         floor = best.elbo - 1.0 - 1e-11 * abs(best.elbo)
         at = evaluate(objective, _point(anderson(steps) @ targets, at), improve)
@@ -61,6 +67,27 @@ def by_updates(
             best = at
             path.append(at.elbo)
     return ascent.after(path[:-1], objective, best.point)
+
+
+def _contraction(at: Evaluation) -> float:
+    """Bound the share of a step that the next would have to mend, if rows are many.
+
+    A step of one sd moves no predictor by more than its sd, and no site by more than
+    that in proportion.
+    """
+    parts = at.of_rows.parts.values() if isinstance(at.of_rows, Remembered) else ()
+    if not parts or len(at.likelihood.parameters) or not at.likelihood.has_density:
+        return np.inf
+    sd = max(part.max() for part in parts) ** 0.5
+    return sd if sd < _TINY_SD else np.inf
+
+
+def _on_sites(at: Evaluation, point: Point) -> Evaluation:
+    """Evaluate a point so near that the rows' sites and variances stay as they are."""
+    near = at.objective.candidate(point)._replace(of_rows=at.of_rows)
+    summed = at.objective.with_sites(at.sites)
+    sums = summed.sums(near.likelihood, point.mean, near.of_rows, near.covariance)
+    return Evaluation(at.objective, near, sums)
 
 
 def _point(flat: Array, like: Evaluation) -> Point:
