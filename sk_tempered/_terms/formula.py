@@ -177,7 +177,7 @@ class _Plan:
         for variable in variables:
             self.single(variable)
         margins = [margin(each, self.table, self.weights) for each in factors]
-        return [Surface(*margins)] if margins else []
+        return [Surface(margins[0], margins[1])] if margins else []
 
     def _spans(self, numeric: set[str], labelled: set[str]) -> bool:
         return any(numeric == own and labelled <= rest for own, rest in self.spanned)

@@ -58,10 +58,10 @@ def solve_model(
     earlier = previous if resume else None
     if terms.groupings and not likelihood.has_known_noise:
         targets = targets.without_scale()
-    rows, levels = training_rows(
-        table, terms, targets, workers, earlier and earlier.columns.moments.mean
-    )
-    setup = set_up(rows, likelihood, settings, previous and _setup_of(previous), resume)
+    centre = earlier.columns.moments.mean if earlier else None
+    rows, levels = training_rows(table, terms, targets, workers, centre)
+    known = _setup_of(previous) if previous else None
+    setup = set_up(rows, likelihood, settings, known, resume)
     engine: SparseEngine | DenseEngine
     if terms.groupings:
         check_levels(terms.groupings, levels, rows.targets, setup.likelihood)
@@ -110,11 +110,12 @@ def fit_model(
         max_variance=_MAX_LOG_VARIANCE if likelihood.has_log_link else np.inf,
     )
     if result.row_sites is not None:
-        assert isinstance(fit.likelihood, ScalarLikelihood)
+        fitted = fit.likelihood
+        assert isinstance(fitted, ScalarLikelihood)
         if likelihood.is_quadratic and not likelihood.has_known_noise:
             fit, loo_lpd = with_noise_curves(fit, result.row_sites, targets, earlier)
         else:
-            loo_lpd = leave_one_out(fit.likelihood, targets.y, result.row_sites)
+            loo_lpd = leave_one_out(fitted, targets.y, result.row_sites)
             loo_lpd += result.loo_correction
         fit = replace(fit, dispersion=dispersion(result.row_sites, targets, alpha))
         if likelihood.has_log_link and earlier is None:

@@ -143,7 +143,7 @@ def _given_the_model(
     """Return the candidates' u and M for each output, with the model integrated out."""
     assert isinstance(result.rows, LocalRows)
     coordinates, own = result.fit.coordinates, _runs(widths)
-    scores, grams = [], 0.0
+    scores, grams = [], np.zeros((1, 1, 1))
     for span in spans(len(rows.margins), _ROWS):
         A, block = rows.margins[span], coordinates.block(result.rows.X[span])
         new = [row_products(A[:, own[i]], A[:, own[j]]) for i, j, _ in candidates]
@@ -152,7 +152,7 @@ def _given_the_model(
         roots = (
             both * np.sqrt(each)[:, None] for each in rows.curvature[:, span].clip(0)
         )
-        grams += np.array([root.T @ root for root in roots])
+        grams = grams + np.array([root.T @ root for root in roots])
     old, added = slice(coordinates.width), slice(coordinates.width, None)
     model = grams[:, old, old] * (1.0 + 1e-12 * np.eye(coordinates.width))
     model += np.diag(result.fit.prior.precision())

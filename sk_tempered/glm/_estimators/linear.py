@@ -79,7 +79,7 @@ class TemperedVBLinearRegression(VBRegressor):
 
     @loo_lpd_.setter
     def loo_lpd_(self, value: Array | Deferred[Array]) -> None:
-        vars(self)["loo_lpd_"] = value
+        self.__dict__["loo_lpd_"] = value
 
     def _likelihood(self) -> Normal:
         check_positive("noise_variance", self.noise_variance, also=["auto"])

@@ -86,7 +86,7 @@ class MixedEstimator:
         if result is None:
             return None
         estimates, left_out = result.fit.table(), (targets.weight > 0) & ~is_complete
-        n_rows = estimates.n_rows[0], round(targets.copies @ left_out)
+        n_rows = estimates.n_rows[0], round(float(targets.copies @ left_out))
         return replace(estimates, n_rows=n_rows)
 
     def _starting_prior(self, learned: Prior) -> tuple[Prior, Array]:
@@ -106,7 +106,10 @@ class MixedEstimator:
     def _unshrunk(self, engine: SparseEngine, is_free: Array) -> Result | None:
         """Free the coefficients that the rows determine, if rows are left over."""
         targets, (_, prior, coordinates, columns, _) = self.rows.targets, self.setup
-        n_rows, free = targets.copies @ (targets.weight > 0), np.flatnonzero(is_free)
+        n_rows, free = (
+            float(targets.copies @ (targets.weight > 0)),
+            np.flatnonzero(is_free),
+        )
         gram = self.rows.with_coordinates(coordinates, 1).sum(_gram)
         kept, null = free, np.empty((len(free), 0))
         if len(free):

@@ -58,7 +58,7 @@ def sandwiches(
     if len(ways) > 1:  # each of them counts what the rows of one cell share
         cells = reduce(_intersect, ways)
         shared = cluster(cells, np.ones(cells.max() + 1)).excess
-        excess, noise = map(sum, zip(*found, strict=True))
+        excess, noise = (np.sum(each, axis=0) for each in zip(*found, strict=True))
         found.append(_Clustering(excess - (len(ways) - 1) * shared, noise))
 
     out = []
