@@ -72,7 +72,8 @@ def with_named_pairs(
             )
         factors = [own[j] for j in pair]
         if any(isinstance(factor, Curve) for factor in factors):
-            added.append(Surface(*(margin(each, table, weights) for each in factors)))
+            first, second = (margin(each, table, weights) for each in factors)
+            added.append(Surface(first, second))
         else:
             added.append(
                 Product.fit(list(map(_against_first, factors)), table, weights)
