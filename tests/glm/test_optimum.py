@@ -14,6 +14,7 @@ from sk_tempered import (
     TemperedVBLogisticRegression,
     TemperedVBPoissonRegressor,
 )
+from sk_tempered.glm._engines.dense import updates
 from tests.glm import oracles
 from tests.glm.problems import FAMILIES, MODELS, predictions, respond, simulate
 
@@ -252,3 +253,14 @@ def test_a_vanishing_noise_ends_in_one_place_in_any_row_order():
         order = np.random.default_rng(seed).permutation(15)
         model = TemperedVBLinearRegression(prior_scale=0.5).fit(X[order], y[order])
         assert model.noise_variance_ == pytest.approx(1e-6 * y.var(), rel=1e-6)
+
+
+@pytest.mark.parametrize("prior", ["auto", "shared", 0.5])
+@pytest.mark.parametrize("kind", ["logistic", "poisson"])
+def test_site_updates_reach_the_optimum_of_the_line_search(kind, prior, monkeypatch):
+    X, y = simulate(kind, 300, 12)
+    quick = MODELS[kind](prior_scale=prior, tol=1e-7).fit(X, y)
+    monkeypatch.setattr(updates, "_MAX_UPDATES", 0)
+    plain = MODELS[kind](prior_scale=prior, tol=1e-7).fit(X, y)
+    assert_allclose(quick.coef_, plain.coef_, atol=1e-5)
+    assert_allclose(quick.coef_std_, plain.coef_std_, 1e-4)

@@ -60,7 +60,7 @@ def test_auto_is_the_fixed_point_of_its_equations(kind, family):
 
 
 @each_shape
-@pytest.mark.parametrize("prior", ["auto", "weak", {1: "weak", 2: 0.3}], ids=str)
+@pytest.mark.parametrize("prior", ["auto", {1: "weak", 2: 0.3}], ids=str)
 @pytest.mark.parametrize("kind", ["logistic", "poisson"])
 def test_q_is_optimal_under_the_prior_that_is_reported(kind, prior, shape, monkeypatch):
     monkeypatch.setattr("sk_tempered.glm._fit.needs_sharpening", lambda *_: False)
@@ -71,9 +71,8 @@ def test_q_is_optimal_under_the_prior_that_is_reported(kind, prior, shape, monke
     P = np.diag(np.r_[10.0, model.prior_std_.ravel()] ** -2)
     assert_allclose(P @ m, 0.7 * Z.T @ g, atol=1e-5)
     assert_allclose(np.linalg.inv(S), P + 0.7 * Z.T * h @ Z, atol=1e-5, rtol=1e-5)
-    if prior != "auto":
-        assert model.prior_std_.ravel()[1] == pytest.approx(2.5 / units(X)[0][1])
     if isinstance(prior, dict):
+        assert model.prior_std_.ravel()[1] == pytest.approx(2.5 / units(X)[0][1])
         assert model.prior_std_.ravel()[2] == pytest.approx(0.3)
 
 

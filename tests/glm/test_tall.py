@@ -8,6 +8,8 @@ from scipy import sparse
 
 from sk_tempered._table import medians
 from sk_tempered.glm._data import blocks, coordinates, rows
+from sk_tempered.glm._engines.dense import search
+from sk_tempered.glm._inference import estimate
 from tests.glm import oracles
 from tests.glm.problems import MODELS
 
@@ -32,6 +34,11 @@ def simulate(kind, design="plain"):
     if kind == "poisson":
         return X, rng.poisson(np.exp(predictor / 3))
     return X, rng.normal(predictor)
+
+
+@pytest.fixture(autouse=True)
+def these_are_tall(monkeypatch):
+    monkeypatch.setattr(search, "_TALL", N_ROWS)
 
 
 @pytest.fixture
@@ -124,3 +131,23 @@ def test_streamed_blocks_give_the_fit_of_kept_ones(
     request.getfixturevalue("small_blocks")
     for found, expected in zip(results(), kept, strict=True):
         assert_allclose(found, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.parametrize("kind", MODELS)
+def test_the_light_table_is_the_exact_one(kind, design, weighted, monkeypatch):
+    X, y = simulate(kind, design)
+    weights = np.arange(N_ROWS) % 3 if weighted else None
+    exact = MODELS[kind]().fit(X, y, weights).summary(robust=True)
+    solve, found = estimate.solve_tall, []
+    monkeypatch.setattr(estimate, "_TALL_ENTRIES", 0)
+    monkeypatch.setattr(
+        estimate, "solve_tall", lambda *a: found.append(solve(*a)) or found[-1]
+    )
+    light = MODELS[kind]().fit(X, y, weights).summary(robust=True)
+    assert_allclose((light["mean"] - exact["mean"]) / exact["std"], 0, atol=0.05)
+    assert_allclose(light["std"], exact["std"], 0.02)
+    assert_allclose((light["upper"] - exact["upper"]) / exact["std"], 0, atol=0.08)
+    if design in ("null", "rare"):
+        assert any(found) == (design == "null")
