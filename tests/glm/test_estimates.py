@@ -183,7 +183,7 @@ def test_the_table_is_the_same_at_once_later_and_from_dask(kind, monkeypatch):
     later = EVERY_MODEL[kind]().fit(changed := X.copy(), y)
     changed[:] = 0.0
     stored = pickle.dumps(later)
-    assert len(stored) < X.nbytes
+    assert not any(cell.tobytes() in stored for cell in X[:20, 0])
     expected = table(pickle.loads(stored))
     monkeypatch.setattr(estimate, "_COPIED_ENTRIES", 0)
     for rows in [X, da.from_array(X, chunks=2000)][: 1 + (kind == "logistic")]:

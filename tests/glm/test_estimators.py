@@ -78,7 +78,7 @@ def test_summary_goes_by_feature_name():
     X, y = simulate("softmax", n_columns=2)
     X = pd.DataFrame(X, columns=["age", "dose"])
     model = TemperedVBLogisticRegression().fit(X, y == 1)
-    frame = model.summary(0.8).to_frame()
+    frame = model.summary(0.8, shrunk=True).to_frame()
     assert list(frame.index) == ["intercept", "age", "dose"]
     assert_array_equal(frame["mean"], np.r_[model.intercept_, model.coef_[0]])
     assert_allclose((frame["upper"] - frame["mean"]) / frame["std"], 1.2815516)
@@ -87,9 +87,9 @@ def test_summary_goes_by_feature_name():
     assert "80%" in lines[4]
 
     model.set_params(fit_intercept=False).fit(X, np.array(list("abc"))[y])
-    assert model.summary().to_frame().loc["b: dose", "mean"] == pytest.approx(
-        model.coef_[1, 1] - model.coef_[:, 1].mean()
-    )
+    assert model.summary(shrunk=True).to_frame().loc[
+        "b: dose", "mean"
+    ] == pytest.approx(model.coef_[1, 1] - model.coef_[:, 1].mean())
     assert not hasattr(model, "loo_lpd_")
 
 

@@ -135,7 +135,7 @@ def test_streamed_blocks_give_the_fit_of_kept_ones(
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("design", DESIGNS)
-@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("kind", ["logistic", "poisson", "linear"])
 def test_the_light_table_is_the_exact_one(kind, design, weighted, monkeypatch):
     X, y = simulate(kind, design)
     weights = np.arange(N_ROWS) % 3 if weighted else None

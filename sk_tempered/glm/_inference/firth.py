@@ -21,8 +21,8 @@ from sk_tempered.glm._inference.scores import Parametrisation
 
 _QUICK_STEPS, _MAX_STEPS = 25, 300
 _HALVINGS = 40
-_TOLERANCE = 1e-6  # of a step, in standard errors
-_ROUNDED = 1e-3  # accepted in its place once steps shrink slowly, or no longer
+_TOLERANCE, _SLOW_TOLERANCE = 1e-6, 5e-5  # of a step, in standard errors
+_ROUNDED = 1e-3  # accepted in its place once steps no longer shrink
 _LINEAR = 0.03  # a change of a predictor, or a leverage, that hardly moves the weights
 _TRUSTED = 2.0  # the longest move of the predictors that Firth's term rests on
 
@@ -99,8 +99,8 @@ class Firth:
             variance, leverage = np.max(sums.extremes, axis=0)
             # With many rows the equations are all but linear, and one step is the last.
             is_linear = max(length * (dispersion * variance) ** 0.5, leverage) < _LINEAR
-            is_slow = last <= length or count > _QUICK_STEPS
-            is_done = length < (_ROUNDED if is_slow else _TOLERANCE)
+            tolerance = _SLOW_TOLERANCE if count > _QUICK_STEPS else _TOLERANCE
+            is_done = length < (_ROUNDED if last <= length else tolerance)
             # An exact fit has a dispersion of rounding errors, and so steps of them.
             is_done |= count > 2 and not variance and last <= 2 * length
             is_done |= is_linear and length < 0.01 * sums.n_rows**0.5

@@ -75,7 +75,9 @@ def _learn(rows: Residuals, noise_variance: float) -> Learned | None:
     relative = rows.weight / rows.weight.max()
     # Heavy weights are no evidence of a shape: rows count as Kish's number at most.
     weight = relative * min(rows.weight.max(), relative.sum() / (relative @ relative))
-    if weight.sum() < _MIN_ROWS:
+    # An exact fit stops at the noise's floor, and its residuals are rounding errors.
+    is_exact = weight @ rows.error**2 < 1e-3 * weight.sum() * noise_variance
+    if is_exact or weight.sum() < _MIN_ROWS:
         return None
     curves = NoiseCurves.flat(rows, noise_variance)
     basis, shape = curves.basis(*rows[:2]), curves.coefficients.shape
