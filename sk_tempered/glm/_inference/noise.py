@@ -76,7 +76,7 @@ def _learn(rows: Residuals, noise_variance: float) -> Learned | None:
     # Heavy weights are no evidence of a shape: rows count as Kish's number at most.
     weight = relative * min(rows.weight.max(), relative.sum() / (relative @ relative))
     # An exact fit stops at the noise's floor, and its residuals are rounding errors.
-    is_exact = weight @ rows.error**2 < 1e-3 * weight.sum() * noise_variance
+    is_exact = weight @ (rows.error**2 < 1e-5 * noise_variance) > weight.sum() / 2
     if is_exact or weight.sum() < _MIN_ROWS:
         return None
     curves = NoiseCurves.flat(rows, noise_variance)
