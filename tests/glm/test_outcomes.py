@@ -229,6 +229,17 @@ def test_intervals_and_moments_are_those_of_the_density(name, sd):
     assert_allclose(np.ravel(model.predict(row, True)), expected, 0.1 if sd else 1e-3)
 
 
+def test_amounts_with_a_long_tail_get_pearsons_dispersion():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(400, 2)), rng.lognormal(0, 1.2, 400)
+    table, Z = Gamma().fit(X, y).summary(robust=False), np.c_[np.ones(400), X]
+    squares = (y * np.exp(-Z @ table["mean"][:3]) - 1) ** 2
+    variances = squares.sum() / 397 * np.linalg.inv(Z.T @ Z).diagonal()
+    assert_allclose(table["std"][:3] ** 2, variances, rtol=0.01)
+    kurtosis = np.mean(squares**2) / squares.mean() ** 2
+    assert_allclose(table.dof[:3], 397 * 2 / (kurtosis - 1), rtol=0.01)
+
+
 def test_two_grades_are_logistic_regression():
     X, _, y, _ = simulate("ordinal", 60)
     grades = Ordinal().fit(X, y > 1)

@@ -258,11 +258,15 @@ class Estimator:
         # A stated prior is as uncertain under any variance of the rows.
         of_prior = bread * (dispersion * scale * firth.penalty.precision) @ bread
         own, targets, unreplicated = error(bread * scale, dof), firth.rows.targets, None
+        row_dof = np.minimum(of_rows.dof, max(dof, 1.0))
+        if model.likelihood.may_understate_tail:
+            own = self._long_tailed(model, solution)
+            row_dof = np.maximum(row_dof * of_rows.efficiency, row_dof.clip(max=4.0))
         if self._is_all_stated:
             own = own._replace(coefficients=self.fit.posterior)
         if targets.cluster is None:
             covariance = bread @ of_rows.meat @ bread + of_prior
-            sandwiches = [error(covariance, np.minimum(of_rows.dof, max(dof, 1.0)))]
+            sandwiches = [error(covariance, row_dof)]
         else:
             ways = [
                 cluster_sandwich(firth.rows, model, x, bread, firth.origin, way)
@@ -297,6 +301,17 @@ class Estimator:
             dispersion,
             model.unit_weight,
         )
+
+    def _long_tailed(self, model: Parametrisation, solution: Solution) -> Error:
+        """Return the model's error, at Pearson's dispersion if that is the larger.
+
+        Most samples from a long tail show too little of it, so sandwiches fall short.
+        """
+        of_rows, first = solution.sandwich, model.n_coefficients
+        dof = max(solution.n_rows - first, 1.0)
+        covariance = solution.bread / self.alpha
+        covariance[:first, :first] *= max(of_rows.moments[1] / dof, 1.0)
+        return self._error(model, solution.x, covariance, dof * of_rows.efficiency)
 
     def _error(
         self, model: Parametrisation, x: Array, covariance: Array, dof: Array | float

@@ -37,6 +37,7 @@ class RowSandwich:
     meat: Array
     unseen: Any  # the information of rows whose scores show no noise, or 0
     shares: Array  # the sums of q and of its square, in two rows
+    moments: Array  # the sums of Pearson residuals' 0th, 2nd and 4th powers
 
     def __add__(self, other: "RowSandwich") -> "RowSandwich":
         parts = map(operator.add, vars(self).values(), vars(other).values())
@@ -46,6 +47,12 @@ class RowSandwich:
     def dof(self) -> Array:
         """For the intercept, each estimated column and each hyperparameter."""
         return np.maximum(self.shares[0] ** 2 / (self.shares[1] + 1e-300), 1.0)
+
+    @property
+    def efficiency(self) -> float:
+        """What a row tells of a variance, over what one with normal noise would."""
+        count, squares, fourths = self.moments
+        return 2.0 / max(count * fourths / (squares**2 + 1e-300) - 1.0, 2.0)
 
 
 def row_sandwich(
@@ -73,7 +80,11 @@ def row_sandwich(
     shares, factor = _shares(model, rows, loadings, origin), rows.weight * rows.own
     first = factor @ shares
     second = factor * rows.own**2 @ np.square(shares, out=shares)
-    return RowSandwich(scores.T @ scores, unseen, np.array([first, second]))
+    squares = rows.score[0] ** 2 / np.maximum(rows.information[0, 0], 1e-200)
+    moments = [rows.weight.sum(), rows.weight @ squares, rows.weight @ squares**2]
+    return RowSandwich(
+        scores.T @ scores, unseen, np.array([first, second]), np.array(moments)
+    )
 
 
 def _shares(

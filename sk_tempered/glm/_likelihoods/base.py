@@ -55,6 +55,8 @@ class Likelihood(Parametrised, ABC):
     largest_effect: ClassVar[float] = 30.0
     #: Whether the predictor is the logarithm of the mean, so that exposures apply.
     has_log_link: ClassVar[bool] = False
+    #: Whether y often has a longer tail than p, for which a table then allows.
+    may_understate_tail: ClassVar[bool] = False
     #: How a summary names the hyperparameters' exponentials.
     parameter_names: ClassVar[tuple[str, ...]] = ()
     #: About how many temporaries :meth:`probability_quantiles` needs for each row.

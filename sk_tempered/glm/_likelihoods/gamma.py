@@ -33,7 +33,7 @@ class Gamma(ScalarLikelihood):
     parameters: Array = field(default_factory=lambda: np.zeros(1))
     bounds: Array = field(default_factory=lambda: np.log([[1e-3], [1e9]]))
 
-    has_log_link = True
+    has_log_link = may_understate_tail = True
     parameter_names = ("shape",)
 
     @property
