@@ -10,7 +10,6 @@ from sk_tempered._kernels.sequential import (
     STEPS,
     Regressions,
     Site,
-    children_likelihood,
     draw_cells,
     draw_regressions,
     set_cells,
@@ -49,6 +48,8 @@ class Chain:
         self.responses = np.vstack([np.empty((0, n_rows)), *responses])
         self.residuals = np.empty(self.responses.shape)
         self.sites, self.model = _wire(nodes, n_fitted, alpha)
+        sizes = np.diff(self.model.starts)
+        self.regressions = np.repeat(np.arange(len(sizes)), sizes)  # of each slope
         self.first = 0  # the nodes before it are given, and need no regressions
         self.levels = {
             k: node.link.levels(node.cells)
@@ -71,16 +72,6 @@ class Chain:
                 where = self.sites[k], holes, *link.limits(self.sites[k].knots)
                 self.put(k, holes, draw_cells(*where, self.model, *state, self.rng))
 
-    def draw_given(self, k: int, values: Array, precision: Array) -> None:
-        """Draw a node that no row has, given noisy ``values`` of it."""
-        rows, site = self.nodes[k].holes, self.sites[k]
-        gradient, hessian = children_likelihood(site, rows, self.model, self.residuals)
-        now, own = self.responses[site.response], 1 / self.model.variance[site.response]
-        pull = precision * (values - now) - own * self.residuals[site.response]
-        precision = precision + own + hessian[0]
-        noise = self.rng.standard_normal(len(rows)) * np.sqrt(precision)
-        self.put(k, rows, now + (pull + gradient + noise) / precision)
-
     def put(self, k: int, rows: Array, new: Array) -> None:
         """Give node k new responses in some rows, and bring all else up to date."""
         state = self.responses, self.terms, self.residuals
@@ -100,6 +91,13 @@ class Chain:
             assert isinstance(link, Steps)
             for at, intervals in enumerate(link.intervals(levels)):
                 self._draw_latent(site.response + at, intervals, site.knots[at])
+
+    def slopes(self) -> Array:
+        """Return the slopes as a matrix, of responses by terms."""
+        model = self.model
+        matrix = np.zeros((len(self.responses), len(self.terms)))
+        matrix[self.regressions, model.parents] = model.slopes
+        return matrix
 
     def span(self, k: int) -> slice:
         """Return where node k's responses lie among all."""

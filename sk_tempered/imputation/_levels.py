@@ -5,9 +5,9 @@ No group has those, but its rows' residuals measure them.
 """
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from sk_tempered._typing import Array
+from sk_tempered._utils.threads import spans
 from sk_tempered.imputation._chain import Chain
 from sk_tempered.imputation._groups import Grouping, mismatch
 from sk_tempered.imputation._ties import Ties
@@ -37,14 +37,12 @@ class Level:
 
     def start(self, offsets: Array | float) -> None:
         """Start at the slopes within groups, which a chain would be slow to find."""
-        rows, terms, model = self.rows, self.rows.terms.copy(), self.rows.model
+        rows, terms = self.rows, self.rows.terms.copy()
         rows.terms[1:] -= self._means(terms[1:])[:, self.codes]
         means = self._means(rows.responses - offsets)
         rows.draw_parameters(offsets + means[:, self.codes])
         rows.terms[:] = terms
-        shape = len(model.variance), len(terms)
-        slopes = csr_array((model.slopes, model.parents, model.starts), shape)
-        residuals = rows.responses - offsets - slopes @ terms
+        residuals = rows.responses - offsets - rows.slopes() @ terms
         for k, means in enumerate(self._means(residuals), self.n_constants):
             self.groups.put(k, self.groups.nodes[k].holes, means[None])
         self.groups.draw_parameters()
@@ -52,34 +50,56 @@ class Level:
 
     def step(self) -> None:
         """Draw the groups' table, then the missing ids."""
-        rows, groups, before = self.rows, self.groups, self.intercepts.copy()
-        groups.draw_parameters()
-        counts, measured = np.bincount(self.codes), before + self._means(rows.residuals)
-        for k, variance in enumerate(rows.model.variance):
-            groups.draw_given(self.n_constants + k, measured[k], counts / variance)
-        groups.draw_holes(self.n_constants)
-        self.ties.step()
-        groups.draw_latents()
-        rows.residuals += (before - self.intercepts)[:, self.codes]
+        self.groups.draw_parameters()
+        if len(self.intercepts):
+            self._draw_intercepts()
+        if self.n_constants:
+            self.groups.draw_holes(self.n_constants)
+            self.ties.step()
+            self.groups.draw_latents()
         if len(self.strays):
             self._move_strays()
+
+    def _draw_intercepts(self) -> None:
+        """Draw all of a group's at once, given its constants and its rows' residuals.
+
+        In units of the rows' noise, every group's precision has the same axes.
+        """
+        rows, groups, size = self.rows, self.groups, len(self.intercepts)
+        unit = np.sqrt(rows.model.variance)[:, None]
+        spread = np.sqrt(groups.model.variance[-size:, None])
+        effects = np.eye(size) - groups.slopes()[-size:, -size:]  # on their residuals
+        root, counts = effects / spread * unit.T, np.bincount(self.codes)
+        prior, axes = np.linalg.eigh(root.T @ root)
+        pull = counts * self._means(rows.residuals) / unit
+        pull -= root.T @ (groups.residuals[-size:] / spread)
+        precision = prior.clip(0)[:, None] + counts
+        noise = rows.rng.standard_normal(pull.shape) * np.sqrt(precision)
+        change = unit * (axes @ ((axes.T @ pull + noise) / precision))
+        self.intercepts += change
+        groups.terms[-size:] = self.intercepts
+        groups.residuals[-size:] += effects @ change
+        rows.residuals -= change[:, self.codes]
 
     def _move_strays(self) -> None:
         """Let each row choose among its group and those of some random fitted rows."""
         rows, strays, rng = self.rows, self.strays, self.rows.rng
-        candidates = rng.choice(self.donors, (len(strays), _CANDIDATES))
+        picks = rng.integers(len(self.donors), size=(len(strays), _CANDIDATES))
+        candidates = self.donors[picks]
         candidates[:, 0] = self.codes[strays]
         free = rows.residuals[:, strays] + self.intercepts[:, candidates[:, 0]]
         scores = rng.gumbel(size=candidates.shape)
         scores -= mismatch(self.known, self.values, candidates)
-        for own, theirs, variance in zip(
-            free, self.intercepts, rows.model.variance, strict=True
-        ):
-            scores -= (own[:, None] - theirs[candidates]) ** 2 / (2 * variance)
+        unit = np.sqrt(2 * rows.model.variance)
+        own, theirs = free.T / unit, self.intercepts.T / unit
+        for span in spans(len(strays), 1024):
+            gaps = own[span, None] - theirs[candidates[span]]
+            scores[span] -= np.einsum("ijk,ijk->ij", gaps, gaps)
         self.codes[strays] = candidates[np.arange(len(strays)), scores.argmax(axis=1)]
         rows.residuals[:, strays] = free - self.intercepts[:, self.codes[strays]]
 
     def _means(self, rows: Array) -> Array:
         counts = np.bincount(self.codes)
-        sums = [np.bincount(self.codes, row) for row in rows]
-        return np.reshape(sums, (-1, len(counts))) / counts
+        cells = self.codes + len(counts) * np.arange(len(rows))[:, None]
+        sums = np.bincount(cells.ravel(), rows.ravel())
+        return sums.reshape(-1, len(counts)) / counts

@@ -28,20 +28,19 @@ class Ties:
         self.parents = np.searchsorted(firsts, model.parents, "right") - 1
         sizes = [node.link.n_responses for node in nodes]
         self.children = np.repeat(np.arange(len(nodes)), sizes)
-        self.responses = np.repeat(np.arange(len(self.children)), np.diff(model.starts))
 
     def step(self) -> None:
         """Move each tightly held parent, with another member of its regression."""
         chain, rng = self.chain, self.chain.rng
-        pulls = chain.model.slopes**2 / chain.model.variance[self.responses]
+        pulls = chain.model.slopes**2 / chain.model.variance[chain.regressions]
         tight = np.flatnonzero((pulls > _TIGHT**2) & self.is_holed[self.parents])
         moved = set()
         for place in rng.permutation(tight).tolist():
             if (k := self.parents[place]) in moved:
                 continue
             moved.add(k)
-            response = self.responses[place]
-            fellows = tight[self.responses[tight] == response]
+            response = chain.regressions[place]
+            fellows = tight[chain.regressions[tight] == response]
             other = fellows[rng.integers(len(fellows))]
             partner = self.parents[other]
             if is_child := partner == k or isinstance(chain.nodes[partner].link, Steps):
