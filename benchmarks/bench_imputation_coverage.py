@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -133,7 +134,12 @@ def mice(tables: Sequence[np.ndarray], m: int = N_TABLES):
         yield from np.fromfile(folder / "out").reshape(-1, m, *tables[0].shape)
 
 
-IMPUTERS = {"ours": ours, "IterativeImputer": iterative, "mice": mice}
+IMPUTERS = {
+    "ours": ours,
+    "ours, 20 tables": partial(ours, m=20),
+    "IterativeImputer": iterative,
+    "mice": mice,
+}
 
 
 def measure(impute: Callable, trials: Sequence[Trial]) -> tuple[np.ndarray, np.ndarray]:
@@ -174,6 +180,8 @@ def default_trials(design: Design, imputer: str) -> int:
     """Give the peers, which are slow, a few trials of the harder designs."""
     if imputer == "ours":
         return 200
+    if imputer.startswith("ours"):
+        return 200 if design == DESIGNS[9] else 0
     return 0 if design.missing == "MCAR" else 20 if design.n_rows == 200 else 10
 
 

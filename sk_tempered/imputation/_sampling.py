@@ -14,7 +14,7 @@ from sk_tempered.imputation._sampler import Sampler
 from sk_tempered.imputation._variables import Continuous, feature_spans
 
 _FEWEST_STEPS, _MOST_STEPS = 5, 100  # between two tables
-_MEMORY = 0.03  # the correlation that they may keep
+_MEMORY = 0.03, 0.2  # the correlation that they may keep, if few are drawn or many
 _BURN_IN = 4  # times those steps
 _SPARSEST = 200  # columns, which set the number of steps
 # A chain for new rows keeps this many fitted rows for each, and no fewer in all.
@@ -37,13 +37,12 @@ def draw_tables(
     draws, holes = np.full((n, *table.shape), np.nan), np.isnan(table)
     if holes.any() and (len(model.owners) or model.groupings):
         rows, n_fitted, wanted = _rows(model, table, rng, workers)
-        n_steps = n_steps or _steps_needed(model, rows[:n_fitted])
+        burn_in, gap = _schedule(model, rows[:n_fitted], n, n_steps)
         sampler = Sampler(model, rows, n_fitted, bounds, rng, workers)
-        for k in range(1 - _BURN_IN, n):
-            for _ in range(n_steps):
+        for k in range(n):
+            for _ in range(gap if k else burn_in):
                 sampler.step()
-            if k >= 0:
-                draws[k] = sampler.values()[wanted]
+            draws[k] = sampler.values()[wanted]
     for j in np.flatnonzero(holes.any(axis=0)).tolist():
         cells = draws[:, holes[:, j], j]
         if np.isnan(cells).all():
@@ -77,6 +76,18 @@ def _rows(
     return rows[order], int(informs.sum()), np.argsort(order)[-len(table) :]
 
 
+def _schedule(model: Model, table: Array, n: int, gap: int | None) -> tuple[int, int]:
+    """Return the steps before the first of ``n`` tables, and between the others.
+
+    A correlation r between neighbours takes only 2r / n of the tables' variance.
+    """
+    if gap is not None:
+        return _BURN_IN * gap, gap
+    steps, memory = _steps_needed(model, table), np.clip((n - 2) / 100, *_MEMORY)
+    gap = round(steps * np.log(memory) / np.log(_MEMORY[0]))
+    return _BURN_IN * steps, max(gap, _FEWEST_STEPS)
+
+
 def _steps_needed(model: Model, table: Array) -> int:
     """Return the steps in which the chain forgets a table.
 
@@ -95,7 +106,7 @@ def _steps_needed(model: Model, table: Array) -> int:
         )
     if any(getattr(model.columns[j], "power", 1) < 1 for j in holed):
         rate **= 0.5  # a long tail holds more than its share of the information
-    steps = np.log(_MEMORY) / np.log(np.clip(rate, 0.1, 0.9999))
+    steps = np.log(_MEMORY[0]) / np.log(np.clip(rate, 0.1, 0.9999))
     return int(np.clip(np.ceil(steps), _FEWEST_STEPS, _MOST_STEPS))
 
 
