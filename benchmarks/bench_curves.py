@@ -32,6 +32,8 @@ from sk_tempered.glm import Averages
 from sk_tempered.plot._dependence import Dependence
 
 BOTH = {"smooth": True, "interactions": "auto"}
+#: Narrow, noisy tables, on which the explainable boosting machine takes under a minute.
+QUICK = "Auto", "Wage", "cpus", "Sacramento", "biopsy", "Pima.te", "taxi"
 
 #: A curve for each number that can bear one, with shrinkage. mgcv finds no pairs, and
 #: needs complete rows and no more coefficients than rows.
@@ -124,10 +126,6 @@ def remembered(peer: Callable[[Task], Any], task: Task, folder: Path | None) -> 
     return json.loads(path.read_text()) if path.exists() else None
 
 
-def smallest() -> list[Task]:
-    return sorted(tasks(), key=lambda task: len(task.y))[:10]
-
-
 def warm_up() -> None:
     rng = np.random.default_rng(0)
     for n_rows, n_classes in (300, 0), (300, 2), (300, 3), (9000, 2):
@@ -164,7 +162,7 @@ def against_boosting() -> None:
 def against_additive_models(folder: Path | None) -> None:
     warm_up()
     names, rows = [], []
-    for task in smallest():
+    for task in (task for task in tasks() if task.name in QUICK):
         own = held_out(task, ours(task, **BOTH), 1)
         peers = (
             remembered(peer, task, folder) for peer in (explainable_boosting, mgcv)
@@ -266,7 +264,7 @@ def _trial(kind: str, n: int, n_levels: int, seed: int) -> list[float]:
     ]
 
 
-def coverage(n_trials: int = 300) -> None:
+def coverage(n_trials: int = 200) -> None:
     rows = []
     for study in STUDIES:
         trials = [_trial(*study, seed) for seed in range(n_trials)]

@@ -23,7 +23,7 @@ MAX_PARAMETERS = 2500
 #: Beyond so many parameters in all the curves, each gets fewer cosines, down to these.
 _AMPLE_PARAMETERS, _MIN_COSINES = 300, 4
 #: Nor can few rows tell many: a curve has this many times their cube root.
-_COSINES_PER_ROOT = 1.3
+_COSINES_PER_ROOT = 2.2
 
 
 def with_curves(

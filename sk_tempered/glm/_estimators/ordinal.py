@@ -115,7 +115,7 @@ class TemperedVBOrdinalRegression(VBClassifier):
         return Ordinal.of_totals(self._totals)
 
     def _prior_choice(self) -> PriorChoice:
-        if not self.fit_intercept:
+        if not self._has_intercept:
             raise ValueError(
                 "The cutpoints hold an intercept, so it can't be left out."
             )

@@ -67,6 +67,8 @@ def search(
     for _ in range(_MAX_RESTARTS):
         for changed, start in _restarts(objective, best.evaluation, cold):
             other = solver(changed, start)
+            if other.stalled and not other.converged:
+                continue  # its bound may be all rounding errors
             if other.evaluation.elbo > best.evaluation.elbo + 1e-3:
                 best, objective = other, changed
                 break
