@@ -83,12 +83,20 @@ def _restarts(
     """Yield the problems and starts that may lead higher than ``final``."""
     (mean, site, parameters), sums = final.point, final.sums
     relaxed = final.likelihood.relaxed(sums.score, sums.weight, sums.trace)
-    if relaxed and objective.summed is None:  # sums lack the digits of tiny residuals
+    # Summed rows lack the digits of tiny residuals.
+    if relaxed and objective.summed is None and not _is_shrinkage(final):
         yield replace(objective, likelihood=relaxed), Start(mean, parameters, site)
     if (log_factor := other_maximum(final)) is not None:
         prior = final.prior.dilated(log_factor)
         parameters = np.append(prior.parameters, final.likelihood.parameters)
         yield objective, Start(cold.mean, parameters)
+
+
+def _is_shrinkage(at: Evaluation) -> bool:
+    """Tell whether residuals are the prior's work, and would vanish with the noise."""
+    sums = at.sums
+    removable = np.vdot(sums.gradient, at.family.apply(at.covariance, sums.gradient))
+    return bool(removable > 0.01 * (sums.score[0] + sums.weight - sums.trace))
 
 
 def _diverges(objective: Objective, warm: Start, cold: Start) -> bool:
