@@ -16,13 +16,14 @@ family : {"auto", "full", "diagonal", "isotropic"}, default="auto"
     the uncertainty of correlated ones. ``"auto"`` is full where that is affordable,
     and otherwise diagonal; see ``family_``.
 prior_scale : str, float, array-like or mapping, default="auto"
-    The coefficients' prior, which is centred at zero:
+    The coefficients' prior, which is centred at zero. ``summary`` keeps stated sds,
+    and sets a learned prior aside.
 
     - ``"auto"``: Student's t with a learned scale, in each column's own unit. It
       shrinks small effects hard and large ones little.
-    - ``"weak"``: normal, with an sd of 2.5 for one such unit. Nothing is learned.
-    - A mapping from columns, by name or position, to ``"weak"`` or an sd. The
-      other columns are as under ``"auto"``.
+    - ``"weak"``: Jeffreys's, which shrinks nothing, so ``coef_`` agrees with the table.
+    - A mapping from columns, by name or position, to the sd of a normal prior, or to
+      ``"weak"`` for 2.5 over the column's unit. The rest are as under ``"auto"``.
     - A number or an array: normal, with these sds for the columns as they are.
     - ``"shared"``: likewise, with the one sd that maximises the ELBO.
 intercept_scale : float or "auto"
