@@ -37,6 +37,12 @@ class LinearModel(TemperedEstimator, ABC):
     ) -> Bunch:
         """Do :func:`joint_draws`."""
 
+    @abstractmethod
+    def _replicate(
+        self, X: MatrixLike, exposure: Any, n: int, rng: np.random.Generator
+    ) -> Array:
+        """Do :func:`replicate`."""
+
     def _fitted(self) -> Fitted:
         coef, std = np.atleast_2d(self.coef_, self.coef_std_)
         return Fitted(*self._column_moments(), coef, std)
@@ -76,3 +82,14 @@ def joint_draws(
     Given y, ``log_likelihood`` maps some rows' positions to a (draws, rows) array.
     """
     return model._draw(n, X, y, exposure, random_state)
+
+
+def replicate(
+    model: Any, X: MatrixLike, exposure: Any, n: int, rng: np.random.Generator
+) -> Array:
+    """Return (n, rows) targets, or positions in ``classes_``, each n from one draw."""
+    if not hasattr(model, "log_predictive_density"):
+        raise TypeError(f"{type(model).__name__} has no likelihood to simulate from.")
+    if not hasattr(model, "_replicate"):
+        raise TypeError(f"{type(model).__name__} has no subjects, and isn't linear.")
+    return model._replicate(X, exposure, n, rng)

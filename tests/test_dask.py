@@ -133,8 +133,8 @@ def test_frame_with_unknown_lengths_and_string_labels(client):
 def test_bad_input_is_named(client):
     X, y = sorted_problem("logistic")
     model, lazy = TemperedVBLogisticRegression(), only_on_workers(X)
-    with pytest.raises(ValueError, match="X contains NaN"):
-        model.fit(lazy * np.nan, y)
+    with pytest.raises(ValueError, match="X contains infinity"):
+        model.fit(lazy * np.inf, y)
     with pytest.raises(ValueError, match="inconsistent numbers"):
         model.fit(lazy, y[1:])
     with pytest.raises(ValueError, match='needs solver="newton"'):

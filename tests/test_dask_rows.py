@@ -178,18 +178,18 @@ def test_rows_that_change_during_a_fit_are_refused():
         pd.to_timedelta(np.arange(120), "D"),
     ],
 )
-def test_text_and_date_columns_are_refused_by_name(visit):
-    with pytest.raises(ValueError, match=r"must hold numbers.*'visit'"):
-        linear_coef(dd.from_pandas(FRAME[AB].assign(visit=visit), 3), FRAME["y"])
-
-
-def test_other_columns_of_numbers_are_read():
-    key = FRAME["key"]
-    X = FRAME[AB].assign(c=key.astype("Int64"), d=(key % 3).astype("category"))
+def test_text_and_date_columns_give_the_fit_in_memory(visit):
+    X = FRAME[AB].assign(visit=visit)
     found = linear_coef(dd.from_pandas(X, 3), FRAME["y"])
-    assert_allclose(found, linear_coef(X.astype(float), FRAME["y"]), atol=1e-6)
-    with pytest.raises(ValueError, match="X contains NaN"):
-        linear_coef(dd.from_pandas(X.assign(c=X["c"].mask(key == 0)), 3), FRAME["y"])
+    assert_allclose(found, linear_coef(X, FRAME["y"]), atol=1e-6)
+
+
+def test_so_do_nullable_numbers_with_holes_and_categories_of_numbers():
+    key = FRAME["key"]
+    holed = key.astype("Int64").mask(key == 0)
+    X = FRAME[AB].assign(c=holed, d=(key % 3).astype("category"))
+    found = linear_coef(dd.from_pandas(X, 3), FRAME["y"])
+    assert_allclose(found, linear_coef(X, FRAME["y"]), atol=1e-6)
 
 
 def test_xarray_on_dask():

@@ -92,6 +92,7 @@ class Terms:
     offsets: Sequence[Exposure] = ()
     derived: Sequence[Derived] = ()
     drops_intercept: bool = False  # as a formula's "- 1" does
+    dated: Sequence[int] | None = None  # the fit's :meth:`dated_in`, if it is known
 
     @cached_property
     def layout(self) -> Layout:
@@ -167,8 +168,24 @@ class Terms:
         """Return the known part of each row's predictor, or 0."""
         return sum((term.offset(self.widened(table)) for term in self.offsets), 0.0)
 
+    def dated_in(self, table: Table) -> list[int]:
+        """Return those of the terms' columns that have dates or durations."""
+        if (table := self.widened(table)).block is not None:
+            return []
+        used = np.unique(self.layout.source).tolist()
+        return [j for j in used if table.column(j).is_temporal]
+
     def design(self, table: Table, fitted: Fitted) -> Design:
         """Code new rows, with stand-ins for the cells that the fit has never met."""
+        table = self.widened(table)
+        for j in (
+            () if self.dated is None else set(self.dated_in(table)) - {*self.dated}
+        ):
+            if len(table.column(j).present):
+                raise ValueError(
+                    f"The column {self.header.names[j]!r} has dates or durations, "
+                    "and had none in fit."
+                )
         X, unknown = self.matrix(table), None
         if self.has_unknown(X):
             (value, *added), is_unknown = self.stand_ins(fitted), where(np.isnan, X)

@@ -97,6 +97,8 @@ def completed(
     """Add the curves, pairs and groupings to some terms."""
     terms = with_curves(terms, asked.smooth, table, weights, asked.n_outputs)
     terms = with_named_pairs(terms, asked.interactions, table, weights, asked.n_outputs)
+    if isinstance(table, Table):
+        terms = replace(terms, dated=terms.dated_in(table))
     if not requests:
         return terms
     X = terms.matrix(table) if any(request.slopes for request in requests) else None

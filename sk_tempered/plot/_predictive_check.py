@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
+from sk_tempered._linear import replicate
 from sk_tempered._table import read_table
 from sk_tempered._table.inputs import check_same_length, read_numbers
 from sk_tempered._table.labels import known_indices, read_labels
@@ -20,7 +21,6 @@ from sk_tempered._utils.wrappers import final_model, unwrap
 from sk_tempered.plot import _statistics
 from sk_tempered.plot._axes import as_text, axes_or_new
 from sk_tempered.plot._measurements import name_of, read_axis, read_measurements
-from sk_tempered.plot._replicates import replicate
 
 #: The label and the colour of each line, by the number of lines.
 _STYLES: dict[int, list[tuple[str | None, str]]] = {

@@ -108,7 +108,7 @@ def test_far_cells_that_silence_a_column_are_named(make, labels):
     X, y = simulate(400, coef=(3, 1.5, 0))
     frame = pd.DataFrame(X, columns=["dose", "age", "noise"])
     frame.loc[: len(labels) - 1, "dose"], y[: len(labels)] = 99999, labels
-    with pytest.warns(UserWarning, match=r"far cells .* \['dose'\]"):
+    with pytest.warns(UserWarning, match=r"outliers .* \['dose'\]"):
         make().fit(frame, y)
 
 
@@ -161,11 +161,11 @@ def test_a_large_constant_leaves_ard_s_intercept_sharp():
     [["a", "b"] * 40, np.arange(80).astype("M8[ms]"), np.arange(80).astype("m8[ms]")],
     ids=["text", "date", "duration"],
 )
-def test_text_and_dates_are_refused_by_name(make, fitted, frame, column):
-    table = frame({"x": X[:, 0], "z": X[:, 1], "visit": column})
-    for call in lambda: make().fit(table, y), lambda: fitted.predict(table):
-        with pytest.raises(ValueError, match="'visit'"):
-            call()
+def test_text_and_dates_are_refused_where_numbers_were_fitted(make, frame, column):
+    numbers = {"x": X[:, 0], "z": X[:, 1], "visit": X[:, 0] ** 2}
+    model = make().fit(frame(numbers), y)
+    with pytest.raises(ValueError, match="'visit'"):
+        model.predict(frame(numbers | {"visit": column}))
 
 
 DEGENERATE = {
@@ -213,7 +213,6 @@ def spoil(array, value):
         ((X, y, 1.0 * y), "one class"),
         ((X, y, np.zeros(80)), "all zero"),
         ((X, y, spoil(np.ones(80), -1)), "negative"),
-        ((spoil(X, np.nan), y), "X contains NaN"),
         ((spoil(X, np.inf), y), "X contains infinity"),
         ((spoil(X, 1e200), y), "too large"),
         ((X, spoil(y, np.nan)), "y contains NaN"),

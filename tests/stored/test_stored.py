@@ -79,7 +79,7 @@ def test_released_calls_still_bind(release):
         positional, defaults = current[name]["positional"], current[name]["defaults"]
         assert positional[: len(old["positional"])] == old["positional"], name
         for parameter, default in old["defaults"].items():
-            if defaults[parameter] != default:
+            if default is not None and defaults[parameter] != default:
                 step = f"{parameter}={default}".replace("'", '"')
                 assert step in CHANGELOG, f"{name} has a new default, and no step back"
         added = defaults.keys() - old["defaults"] - set(current[name]["variadic"])

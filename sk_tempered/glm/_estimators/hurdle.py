@@ -254,6 +254,12 @@ class HurdleRegressor(MetaEstimatorMixin, RegressorMixin, TemperedEstimator):
             second.names, second.columns, kinds, notes, np.inf if dof is None else dof
         )
 
+    def _replicate(
+        self, X: MatrixLike, exposure: Any, n: int, rng: np.random.Generator
+    ) -> Array:
+        is_positive = self.classifier_._replicate(X, exposure, n, rng)
+        return is_positive * self.regressor_._replicate(X, exposure, n, rng)
+
     def _responses(self, *options: Any) -> list[Response]:
         """Return the factors of y's mean."""
         parts = self.classifier_, self.regressor_

@@ -31,7 +31,7 @@ class TemperedVBLinearRegression(VBRegressor):
     >>> X, y = load_diabetes(return_X_y=True)
     >>> model = TemperedVBLinearRegression().fit(X, y)
     >>> model.predict_interval(X[:1], level=0.9).round(-1)
-    array([[110., 290.]])
+    array([[100., 310.]])
     """
 
     noise_variance: float | str

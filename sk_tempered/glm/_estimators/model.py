@@ -32,6 +32,8 @@ from sk_tempered.glm._predict import RowMap
 from sk_tempered.glm._result import Fit
 from sk_tempered.posterior import Summary
 
+_MAX_LOG_MEAN = 40.0  # NumPy draws no larger counts
+
 
 class GaussianModel(LinearModel):
     """A linear model with a fitted :class:`GaussianPosterior`."""
@@ -262,6 +264,25 @@ class GaussianModel(LinearModel):
                 _log_likelihood, fit.likelihood, y, draws.predictor, offset
             )
         return draws
+
+    def _replicate(
+        self, X: MatrixLike, exposure: Any, n: int, rng: np.random.Generator
+    ) -> Array:
+        fit, predictor = self._state, self.sample_joint(n, X, rng).predictor
+        given = self._log_exposure(exposure, lambda: predictor.shape[-1])
+        predictor = np.minimum(predictor, fit.ceiling) + self._design(X).offset
+        if fit.likelihood.has_log_link:
+            predictor = np.minimum(predictor, _MAX_LOG_MEAN)
+        predictor += 0.0 if given is None else given
+        if not hasattr(self, "classes_"):
+            return fit.predictive.sample(predictor, rng)  # type: ignore[union-attr]
+        left = rng.random((n, predictor.shape[-1]))
+        drawn = np.zeros(left.shape, np.intp)
+        for k in range(len(self.classes_) - 1):
+            labels = np.full(left.shape[1], k)
+            left -= np.exp(fit.likelihood.log_density(labels, predictor))
+            drawn += left > 0
+        return drawn
 
     def _read_new_targets(self, y: Any) -> Array:
         """Return y as the likelihood takes it."""

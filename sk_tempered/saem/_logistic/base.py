@@ -137,6 +137,16 @@ class SampledLogisticRegression(PredictiveClassifierMixin, LinearModel):
             )
         return draws
 
+    def _replicate(
+        self, X: MatrixLike, exposure: Any, n: int, rng: np.random.Generator
+    ) -> Array:
+        if exposure is not None:
+            raise ValueError(f"{type(self).__name__} has no log link, so no exposure.")
+        draws, design = rng.choice(self.posterior_._pooled, n), self._design(X)
+        first = int(self.posterior_.has_intercept)
+        logits = design.X @ draws[:, first:].T + draws[:, :first].sum(axis=1)
+        return (rng.logistic(logits.T) > 0).astype(np.intp)
+
     def _column_moments(self) -> tuple[Array, Array]:
         return self._moments
 
