@@ -73,7 +73,7 @@ class Effects(NamedTuple):
             total, spent = ((squares @ (self.across**2 @ a).T).T.ravel() for a in each)
         else:
             total, spent = each.reshape(2, -1) @ self.weights.T**2
-        return total / np.maximum(spent, 1e-300)
+        return total / np.maximum(spent, total / _NORMAL_DOF + 1e-300)
 
     def contrasted(self, contrasts: Mapping[str, Mapping[str, float]]) -> Self:
         """Return named combinations of these rows."""
