@@ -91,6 +91,17 @@ def test_a_tall_table_of_several_blocks(measure):
     assert_allclose(measure(X, np.full(len(X), 0.1)), by_definition(X), rtol=1e-8)
 
 
+@pytest.mark.parametrize("container", [np.array, sparse.csr_array])
+def test_a_sample_gives_nearly_the_same_units_and_loses_no_rare_column(container):
+    X = np.random.default_rng(0).lognormal(size=(50_000, 4))
+    X[:, 1], X[:, 2] = 7.0 * (np.arange(len(X)) % 10_000 == 1), 3.0
+    rows, weights = container(X), np.ones(len(X))
+    found = chunked_column_units(
+        lambda function: function(rows, weights), 4, sample=(rows[::5], weights[::5])
+    )
+    assert_allclose(found, by_definition(X), rtol=0.06)
+
+
 def test_chunks_are_read_a_few_times():
     X, passes = table(np.random.default_rng(0), 20_000), []
     in_chunks(X, np.ones(len(X)), passes=passes)

@@ -137,14 +137,27 @@ def _transposed(X: Array) -> Array:
 
 @dataclass(frozen=True)
 class ChunkedColumns:
-    """The same results as :class:`Columns` gives, from sums over chunks of rows."""
+    """The same results as :class:`Columns` gives, from sums over chunks of rows.
+
+    Given a ``sample`` of the rows, the medians are its own, which saves their passes.
+    """
 
     total: Total
     n_columns: int
+    sample: Columns | None = None
 
     def medians(self, origin: Array, negligible: Array, fold: bool) -> Array:
+        if self.sample is None:
+            return self._exact(origin, negligible, fold, np.ones(self.n_columns, bool))
+        found = self.sample.medians(origin, negligible, fold)
+        # A column that is constant in the sample may have rare cells in the rest.
+        return found + self._exact(origin, negligible, fold, fold & (found == 0))
+
+    def _exact(
+        self, origin: Array, negligible: Array, fold: bool, wanted: Array
+    ) -> Array:
         """Narrow a bracket on each of the two middle quantiles until it is a point."""
-        brackets = np.tile([-np.inf, np.inf], (2 * self.n_columns, 1))
+        brackets = np.where(wanted.repeat(2)[:, None], [-np.inf, np.inf], 0.0)
         ranks = None
         while len(open_ := np.flatnonzero(brackets[:, 0] < brackets[:, 1])):
             # A column's two brackets share one histogram for as long as they agree.
@@ -154,7 +167,8 @@ class ChunkedColumns:
             found = self.total(partial(_histograms, *question)).merged()
             owners, weights = found.keys // kernels.BINS, frozen(found.bins[:, 0])
             if ranks is None:
-                totals = np.bincount(owners, weights, self.n_columns)
+                totals = np.zeros(self.n_columns)
+                totals[wanted] = np.bincount(owners, weights, wanted.sum())
                 ranks = np.outer(totals, kernels.LEVELS).ravel()
             owner, rank = np.cumsum(is_new) - 1, ranks[open_]
             first, stop = np.searchsorted(owners, [owner, owner + 1])

@@ -62,14 +62,20 @@ def column_units(
 
 
 def chunked_column_units(
-    total: Total, n_columns: int, *, centred: bool = True
+    total: Total,
+    n_columns: int,
+    *,
+    centred: bool = True,
+    sample: tuple[MatrixLike, Array] | None = None,
 ) -> Units:
     """Return :func:`column_units` of rows that are seen only through ``total``.
 
     ``total(function)`` adds up ``function(chunk, chunk_weights)`` over chunks of rows.
-    It is called about five times for discrete columns and nine for continuous ones.
+    It is called about five times for discrete columns and nine for continuous ones,
+    or once if the medians may come from a ``sample`` of the rows, with their weights.
     """
-    measure = partial(_measure, ChunkedColumns(total, n_columns), centred)
+    few = sample and Columns.of(*sample, slice(None))
+    measure = partial(_measure, ChunkedColumns(total, n_columns, few), centred)
     return _without_noise(measure, total)
 
 

@@ -48,22 +48,25 @@ def test_softmax_probabilities_match_monte_carlo():
         ).all()
 
 
-@pytest.mark.parametrize("scale", [0.05, 0.3, 1])
+@pytest.mark.parametrize("scale", [0.05, 0.3, 1, 30])
 @pytest.mark.parametrize("size", [3, 6, 10])
 def test_quick_probabilities_are_within_their_stated_error(size, scale):
     mean, covariance = random_predictors(size, scale, n_rows=10)
     got = Softmax(size, QUICK_STD).probabilities(mean, covariance)
-    points = ndtri(qmc.Sobol(size, seed=0).random(2**15)).T
+    points = ndtri(qmc.Sobol(size, seed=0).random(2**16)).T
     for mu, V, proba in zip(mean.T, covariance.T, got, strict=True):
         draws = softmax(mu[:, None] + np.linalg.cholesky(V) @ points, axis=0)
         assert_allclose(proba, draws.mean(axis=1), atol=0.002)
     assert_allclose(got.sum(axis=1), 1)
 
 
-def test_rows_too_uncertain_for_the_quick_rule_take_the_other():
-    (mean, covariance), likelihood = random_predictors(4, 1000), Softmax(4, QUICK_STD)
-    expected = np.exp(likelihood.log_probabilities(mean, covariance))
-    assert_allclose(likelihood.probabilities(mean, covariance), expected)
+@pytest.mark.parametrize("size", [1e6, 1e30, 1e120])
+def test_quick_probabilities_of_a_far_row_depend_only_on_its_direction(size):
+    (mean, covariance), likelihood = random_predictors(4, 0.2), Softmax(4, QUICK_STD)
+    near, far = (
+        likelihood.probabilities(s * mean, s**2 * covariance) for s in (1e3, size)
+    )
+    assert_allclose(far, near, atol=0.002)
 
 
 @pytest.mark.parametrize(("gap", "variance"), [(800.0, 1.0), (800, 2500), (30, 25)])

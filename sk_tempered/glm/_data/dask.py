@@ -1,5 +1,6 @@
 """Rows that live on a Dask cluster."""
 
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 import dask
 import dask.array as da
 import numpy as np
+from scipy import sparse
 
 from sk_tempered._table import Column, Table, read_features, read_table
 from sk_tempered._table.units import Units, chunked_column_units
@@ -22,6 +24,8 @@ from sk_tempered.glm._data.rows import LocalRows, Targets
 
 _FAN_IN = 8
 _N_WITNESSES = 32
+#: Medians only set the prior's units, so beyond so many rows a sample's will do.
+_EXACT_ROWS, _SAMPLE_ROWS = 200_000, 10_000
 
 
 class DaskTable:
@@ -154,7 +158,17 @@ class DaskRows:
         def total(function: Callable[[Any, Array], Any]) -> Any:
             return _total(self._each(partial(_on_raw_chunk, function)))
 
-        return chunked_column_units(total, len(self.coordinates.unit), centred=centred)
+        width, n_rows = (
+            len(self.coordinates.unit),
+            np.count_nonzero(self.targets.weight),
+        )
+        sample = None
+        if n_rows > _EXACT_ROWS:
+            task = partial(_some_rows, _SAMPLE_ROWS / n_rows)
+            parts, weights = zip(*dask.compute(*self._each(task)), strict=True)
+            stack = sparse.vstack if sparse.issparse(parts[0]) else np.vstack
+            sample = stack(parts), np.concatenate(weights)
+        return chunked_column_units(total, width, centred=centred, sample=sample)
 
     def sum(self, function: Callable[[Block, Targets], Any]) -> Any:
         return _total(self._each(partial(LocalRows.sum, function=function)))
@@ -173,6 +187,15 @@ class DaskRows:
 
 def _on_raw_chunk(function: Callable[[Any, Array], Any], rows: LocalRows) -> Any:
     return function(rows.X, rows.targets.weight)
+
+
+def _some_rows(share: float, rows: LocalRows) -> tuple[Any, Array]:
+    """Draw a share of the rows that count, the same at every call."""
+    weight = rows.targets.weight
+    counted = np.flatnonzero(weight)
+    size = math.ceil(share * len(counted))
+    drawn = np.random.default_rng(0).choice(counted, size, replace=False)
+    return rows.X[drawn], weight[drawn] * len(counted) / max(size, 1)
 
 
 class _Companions(NamedTuple):

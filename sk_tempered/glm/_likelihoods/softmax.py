@@ -20,7 +20,7 @@ from sk_tempered.glm._likelihoods.base import Expectations, Likelihood, Scores
 from sk_tempered.glm._likelihoods.logistic import logistic_moments
 
 _FEW_CLASSES = 10  # up to here, every class can afford many points of its own
-_PREDICT_POINTS = 512
+_PREDICT_POINTS, _FAR_POINTS = 512, 2**15
 _INTERVAL_POINTS = 2048
 QUICK_STD = 13.0  # beyond it, two classes' odds can both overflow the quick rule
 #: The pairs of points that keep the quick rule's error under 0.002, up to each risk.
@@ -124,18 +124,19 @@ class Softmax(Likelihood):
             return many_classes.log_expected_softmax(
                 mean.T, covariance.T, *_point_sets(self.n_outputs)
             )
-        logits, factor, rank = _ranked(mean, written_out(covariance))
-        out = np.empty(logits.shape)
-        points = normal_points(self.n_outputs - 1, _PREDICT_POINTS)
-        log_expected_softmax(logits, factor, points, out)
-        return np.take_along_axis(log_softmax(out, axis=1), rank, axis=1)
+        return _around_modes(mean, written_out(covariance), _PREDICT_POINTS)
 
     def probabilities(self, mean: Array, covariance: Array) -> Array:
         if self.n_outputs > _FEW_CLASSES or not self.quick_std:
             return super().probabilities(mean, covariance)
-        out, variance = _against_leader(mean, written_out(covariance))
-        if (far := variance.max(axis=0) >= self.quick_std**2).any():
-            out[far] = super().probabilities(mean[:, far], covariance[..., far])
+        covariance = written_out(covariance)
+        with np.errstate(over="ignore", invalid="ignore"):
+            out, std = _against_leader(mean, covariance)
+        if (far := (std >= self.quick_std) | np.isnan(out).any(axis=1)).any():
+            # Past some size only a row's direction counts, and digits would be lost.
+            size = np.maximum(1e-6 * np.sqrt(np.trace(covariance[..., far])), 1.0)
+            moments = mean[:, far] / size, covariance[..., far] / size**2
+            out[far] = np.exp(_around_modes(*moments, _FAR_POINTS))
         return out
 
     def probability_quantiles(
@@ -148,8 +149,16 @@ class Softmax(Likelihood):
         return np.take_along_axis(ends, rank[:, :, None], axis=1)
 
 
+def _around_modes(mean: Array, covariance: Array, n_points: int) -> Array:
+    """Return (n, K) log-probabilities, from points shifted to each class's mode."""
+    logits, factor, rank = _ranked(mean, covariance)
+    out, points = np.empty(logits.shape), normal_points(len(mean) - 1, n_points)
+    log_expected_softmax(logits, factor, points, out)
+    return np.take_along_axis(log_softmax(out, axis=1), rank, axis=1)
+
+
 def _against_leader(mean: Array, covariance: Array) -> tuple[Array, Array]:
-    """Return (n, K) probabilities, and the variances of the gaps to the top logit."""
+    """Return (n, K) probabilities, and the gaps' largest sd where that matters."""
     leader, each, own = (
         mean.argmax(axis=0),
         np.arange(mean.shape[1]),
@@ -171,7 +180,7 @@ def _against_leader(mean: Array, covariance: Array) -> tuple[Array, Array]:
     )
     proba *= alone
     proba[leader, each] = np.maximum(1.0 - proba.sum(axis=0), 0.0)
-    return proba.T, variance
+    return proba.T, np.sqrt(variance.max(axis=0)) * (risk > _RISKS[0])
 
 
 def _ranked(mean: Array, covariance: Array) -> tuple[Array, Array, Array]:
