@@ -41,13 +41,14 @@ def solve_tall(firth: Firth, x: Array, information: Array) -> Solution | None:
         return None
     variance = len(x) / (targets.weight @ curvature)
     sums = firth.rows.sum(partial(_sums, model, x, variance))
-    meat, (score, adjustment, (pearson, *_)) = sums[:-3], sums[-3:]
+    meat, (score, adjustment), (pearson, fourths) = sums[:-4], sums[-4:-2], sums[-2:, 0]
     n_rows, dispersion, dof = targets.weight.sum(), 1.0, np.inf
     if firth.has_free_scale:
         dispersion = max(pearson / (dof := n_rows - len(x)), 1e-100)
     # No row has more of an effect's variance than its leverage.
     shares = np.outer([1.0, leverage], np.ones(1 + len(x)))
-    sandwich = RowSandwich(meat / (1.0 - len(x) / n_rows), 0.0, shares)
+    moments = np.array([n_rows, pearson, fourths])
+    sandwich = RowSandwich(meat / (1.0 - len(x) / n_rows), 0.0, shares, moments)
     x = x + bread @ (score + dispersion * adjustment)
     return Solution(x, bread, dispersion, dof, n_rows, sandwich, True)
 
@@ -73,7 +74,7 @@ def _bounds(
 def _sums(
     model: Parametrisation, x: Array, variance: float, block: Block, targets: Targets
 ) -> Array:
-    """Return the meat, and in three more rows the score, Firth's term and Pearson's."""
+    """Return the meat, then the score, Firth's term and two of Pearson's moments."""
     y, weight, likelihood = targets.y, targets.weight, model.likelihood
     predictor = _predictor(model, x, block, targets)
     _, (score,), ((information,),) = likelihood.scores(y, predictor)
@@ -83,6 +84,7 @@ def _sums(
     pulls = [
         block.transposed_times(weight * each[None]) for each in (score, adjustment)
     ]
-    pearson = weight @ (score**2 / np.maximum(information, 1e-200))
+    squares = score**2 / np.maximum(information, 1e-100)
+    moments = np.outer([weight @ squares, weight @ squares**2], np.ones(model.width))
     meat = block.gram(weight * score**2)[model.basis]
-    return np.vstack([meat, *pulls, np.full(model.width, pearson)])[:, model.basis]
+    return np.vstack([meat, *pulls, moments])[:, model.basis]
