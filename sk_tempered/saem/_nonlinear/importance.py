@@ -58,10 +58,17 @@ class Conditional(NamedTuple):
         )
         return self.draws.reshape(-1, q)[picked]
 
-    def flattened(self) -> Self:
-        """Cap the largest weights, so that a few draws can't take over a proposal."""
-        weights = np.minimum(self.weights, 0.1)
-        return self._replace(weights=weights / weights.sum(axis=1, keepdims=True))
+    def seeds(self, count: int, rng: np.random.Generator) -> Array:
+        """Return draws around which to build a proposal, as :meth:`resample` does.
+
+        The largest weights are capped, so that a few draws can't take over. Far draws
+        are favoured, since a small mode that gets no seed is lost for good.
+        """
+        capped = self._reweighted(np.minimum(self.weights, 0.1))
+        centred = self.draws - capped.mean()[:, None]
+        squares = np.sum(centred @ np.linalg.pinv(capped.covariance()) * centred, 2)
+        weights = capped.weights * (centred.shape[2] + abs(squares))
+        return self._reweighted(weights).resample(count, rng)
 
     def is_uneven(self) -> Array:
         """Mark the subjects whose draws are worth under an eighth of their number."""
@@ -69,6 +76,9 @@ class Conditional(NamedTuple):
 
     def effective_sizes(self) -> Array:
         return 1 / np.sum(self.weights**2, axis=1)
+
+    def _reweighted(self, weights: Array) -> Self:
+        return self._replace(weights=weights / weights.sum(axis=1, keepdims=True))
 
 
 def sample_conditional(

@@ -74,7 +74,7 @@ def sample_again(
     """Draw a new sample, from proposals that a previous one has shaped."""
     moments = previous.mean(), previous.covariance()
     plain = sample_around(problem, population, *moments, n_draws, rng)
-    seeds = previous.flattened().resample(_N_COMPONENTS, rng)
+    seeds = previous.seeds(_N_COMPONENTS, rng)
     n_mixed = min(4 * n_draws, _MOST_DRAWS)  # these points are not Sobol's
     return _mend(problem, population, plain, previous.is_hard, seeds, n_mixed, rng)
 
@@ -101,7 +101,7 @@ def _mend(
         part = problem.of_subjects(chosen)
         trial = _sample(part, population, seeds[:, chosen], _TRIAL_DRAWS, rng)
         for _ in range(_MAX_REBUILDS):
-            better = trial.flattened().resample(_N_COMPONENTS, rng)
+            better = trial.seeds(_N_COMPONENTS, rng)
             trial = _sample(part, population, better, n_draws, rng)
             result.draws[chosen] = trial.resample(size, rng).swapaxes(0, 1)
             result.weights[chosen], result.is_hard[chosen] = 1 / size, True
