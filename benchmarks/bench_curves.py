@@ -35,8 +35,8 @@ BOTH = {"smooth": True, "interactions": "auto"}
 #: Narrow, noisy tables, on which the explainable boosting machine takes under a minute.
 QUICK = "Auto", "Wage", "cpus", "Sacramento", "biopsy", "Pima.te", "taxi"
 
-#: A curve for each number that can bear one, with shrinkage. mgcv finds no pairs, and
-#: needs complete rows and no more coefficients than rows.
+#: A curve for each number that can bear one, and random effects for many levels, all
+#: with shrinkage. mgcv finds no pairs, and needs complete rows.
 _MGCV = """
 suppressMessages(library(mgcv))
 arguments <- commandArgs(TRUE)
@@ -44,13 +44,19 @@ d <- read.csv(arguments[1], stringsAsFactors = TRUE)
 train <- d[d$train == 1, ]
 classes <- as.integer(arguments[2])
 term <- function(name) {
-  k <- min(10, length(unique(train[[name]])) - 1)
-  if (is.numeric(d[[name]]) && k >= 3) sprintf("s(%s, k = %d)", name, k) else name
+  x <- train[[name]]
+  k <- min(10, length(unique(x)) - 1)
+  if (k == 0) "1"
+  else if (nlevels(x) > 10) sprintf("s(%s, bs = 're')", name)
+  else if (is.numeric(x) && k >= 3) sprintf("s(%s, k = %d)", name, k)
+  else name
 }
 model <- reformulate(sapply(grep("^x", names(d), value = TRUE), term), "y")
 family <- if (classes == 0) gaussian() else binomial()
 seconds <- system.time(
-  fit <- gam(model, family, train, method = "REML", select = TRUE)
+  fit <- gam(
+    model, family, train, method = "REML", select = TRUE, drop.unused.levels = FALSE
+  )
 )[["user.self"]]
 cat(seconds, predict(fit, d[d$train == 0, ], type = "response"))
 """
@@ -111,7 +117,7 @@ def mgcv(task: Task) -> Sequence[float] | None:
         frame.to_csv(data := Path(folder, "data.csv"), index=False)
         (script := Path(folder, "fit.R")).write_text(_MGCV)
         command = ["Rscript", script, data, str(n_classes)]
-        done = subprocess.run(command, capture_output=True, text=True, check=True)
+        done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True)
     seconds, *predicted = map(float, done.stdout.split())
     return [loss(task, test, np.array(predicted)), seconds]
 
@@ -264,7 +270,7 @@ def _trial(kind: str, n: int, n_levels: int, seed: int) -> list[float]:
     ]
 
 
-def coverage(n_trials: int = 200) -> None:
+def coverage(n_trials: int = 150) -> None:
     rows = []
     for study in STUDIES:
         trials = [_trial(*study, seed) for seed in range(n_trials)]
