@@ -259,9 +259,13 @@ class Estimator:
         of_prior = bread * (dispersion * scale * firth.penalty.precision) @ bread
         own, targets, unreplicated = error(bread * scale, dof), firth.rows.targets, None
         row_dof = np.minimum(of_rows.dof, max(dof, 1.0))
+        # A long tail costs a sandwich degrees of freedom. Of counts, only the share of
+        # the variance beyond the model's can have one.
+        excess = of_rows.excess(dispersion) * model.likelihood.has_log_link
         if model.likelihood.may_understate_tail:
-            own = self._long_tailed(model, solution)
-            row_dof = np.maximum(row_dof * of_rows.efficiency, row_dof.clip(max=4.0))
+            own, excess = self._long_tailed(model, solution), 1.0
+        fewer = row_dof * of_rows.efficiency**excess
+        row_dof = np.maximum(fewer, row_dof.clip(max=4.0))
         if self._is_all_stated:
             own = own._replace(coefficients=self.fit.posterior)
         if targets.cluster is None:

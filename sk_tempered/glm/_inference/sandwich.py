@@ -48,6 +48,11 @@ class RowSandwich:
         """For the intercept, each estimated column and each hyperparameter."""
         return np.maximum(self.shares[0] ** 2 / (self.shares[1] + 1e-300), 1.0)
 
+    def excess(self, dispersion: float) -> float:
+        """Return the share of the residuals' variance that is beyond this."""
+        count, squares, _ = self.moments
+        return 1.0 - dispersion / max(squares / count, dispersion)
+
     @property
     def efficiency(self) -> float:
         """What a row tells of a variance, over what one with normal noise would."""
