@@ -106,6 +106,8 @@ def _steps_needed(model: Model, table: Array) -> int:
         )
     if any(getattr(model.columns[j], "power", 1) < 1 for j in holed):
         rate **= 0.5  # a long tail holds more than its share of the information
+    if model.groupings:
+        rate **= 0.5  # their intercepts are missing too
     steps = np.log(_MEMORY[0]) / np.log(np.clip(rate, 0.1, 0.9999))
     return int(np.clip(np.ceil(steps), _FEWEST_STEPS, _MOST_STEPS))
 
