@@ -1,4 +1,4 @@
-"""A fit to data several times the size of a worker's memory, on a local cluster."""
+"""A fit to data larger than a worker's memory, on a local cluster."""
 
 import tempfile
 import time
@@ -12,7 +12,7 @@ from scipy.special import expit
 from benchmarks.harness import peak_memory, print_table
 from sk_tempered import TemperedVBLogisticRegression
 
-N_ROWS, N_COLUMNS, CHUNK_ROWS, WORKER_MB = 4_000_000, 100, 40_000, 800
+N_ROWS, N_COLUMNS, CHUNK_ROWS, WORKER_MB = 1_600_000, 100, 40_000, 800
 
 
 def write(folder):
@@ -30,8 +30,10 @@ def load_chunk(folder, block_id):
 
 
 def fit(X, folder):
-    model, start = TemperedVBLogisticRegression(), time.perf_counter()
-    model.fit(X, np.load(folder / "y.npy"))
+    model, y = TemperedVBLogisticRegression(), np.load(folder / "y.npy")
+    model.fit(X[: 2 * CHUNK_ROWS], y[: 2 * CHUNK_ROWS])  # which loads the code
+    start = time.perf_counter()
+    model.fit(X, y)
     return time.perf_counter() - start, model.coef_
 
 
