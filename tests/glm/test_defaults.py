@@ -1,5 +1,6 @@
 """Shapes of data on which the defaults must not lose."""
 
+import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -85,3 +86,13 @@ def test_long_tailed_noise_does_not_swamp_wide_columns():
     assert model.score(np.c_[new, noise[80:]], labels) > 0.8
     scales = model.prior_std_[0] * np.c_[X, noise[:80]].std(axis=0)
     assert scales.max() < 1.5 * scales.min()
+
+
+def test_a_sample_of_many_dask_rows_gives_nearly_the_fit_in_memory(monkeypatch):
+    monkeypatch.setattr("sk_tempered.glm._data.dask._EXACT_ROWS", 1000)
+    monkeypatch.setattr("sk_tempered.glm._data.dask._SAMPLE_ROWS", 300)
+    X, y = simulate("logistic", 3000)
+    X[:, 3], weights = np.arange(3000) % 500 == 499, 1.0 * (np.arange(3000) >= 1000)
+    lazy = TemperedVBLogisticRegression().fit(da.from_array(X, (1000, -1)), y, weights)
+    local = TemperedVBLogisticRegression().fit(X, y, weights)
+    assert (abs(lazy.coef_ - local.coef_) < 0.05 * local.coef_std_).all()
