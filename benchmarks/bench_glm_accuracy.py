@@ -82,13 +82,11 @@ def compare(name, X, y):
 
 
 def compare_on_text(name, X, y):
-    for family, rows in ("diagonal", slice(None)), ("full", slice(600)):
+    for rows in slice(None), slice(600):
         models = (
-            TemperedVBLogisticRegression(family=family, prior_scale=prior)
-            for prior in ("auto", "shared")
+            TemperedVBLogisticRegression(prior_scale=p) for p in ("auto", "shared")
         )
-        scores = [held_out(model, X[rows], y[rows]) for model in models]
-        yield name, X[rows].shape, family, *scores
+        yield name, X[rows].shape, *(held_out(m, X[rows], y[rows]) for m in models)
 
 
 def against_nuts(reference, alpha):
@@ -110,7 +108,7 @@ def run(data: Path | None) -> None:
     )
     print_table(
         "Held-out LPD on tf-idf",
-        ["Data", "Shape", "Family", "auto", "shared"],
+        ["Data", "Shape", "auto", "shared"],
         [row for entry in texts() for row in compare_on_text(*entry)],
     )
     if data is None or not (data / "nuts_breast_cancer.json").exists():

@@ -23,6 +23,7 @@ from sk_tempered.glm._priors.choice import PriorChoice
 from sk_tempered.glm._result import Fit, Result
 
 _STEP = 0.35  # in the factor's logarithm, whose prior is half of a standard normal
+_MOST_LOGITS = 50_000
 
 
 def needs_sharpening(fit: Fit, choice: PriorChoice) -> bool:
@@ -37,9 +38,13 @@ def needs_sharpening(fit: Fit, choice: PriorChoice) -> bool:
 
 
 def sharpened(result: Result, alpha: float) -> tuple[Fit, Array]:
-    """Return the fit with its mean multiplied, and the left-out log-densities."""
+    """Return the fit with its mean multiplied, and the scored rows' log-densities."""
     fit, targets = result.fit, result.rows.targets
     moments = result.rows.map(partial(_left_out, fit, alpha)).T
+    if (n_classes := fit.likelihood.n_outputs) > 1:  # whose probabilities cost much
+        order = np.random.default_rng(0).permutation(np.flatnonzero(targets.weight))
+        some = order[: _MOST_LOGITS // n_classes]
+        moments, targets = moments[..., some], targets.take(some)
     mean, covariance = moments[0], moments[1:].swapaxes(0, 1)
 
     def densities(log_factor: float) -> Array:

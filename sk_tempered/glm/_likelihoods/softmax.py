@@ -20,7 +20,9 @@ from sk_tempered.glm._likelihoods.base import Expectations, Likelihood, Scores
 from sk_tempered.glm._likelihoods.logistic import logistic_moments
 
 _FEW_CLASSES = 10  # up to here, every class can afford many points of its own
-_PREDICT_POINTS, _FAR_POINTS = 512, 2**15
+_PREDICT_POINTS = 512
+_FAR_POINTS, _SHARP_STD = (1024, 8192), 35.0  # for each class, below that sd and above
+_UNLIKELY = 1e-3
 _INTERVAL_POINTS = 2048
 QUICK_STD = 13.0  # beyond it, two classes' odds can both overflow the quick rule
 #: The pairs of points that keep the quick rule's error under 0.002, up to each risk.
@@ -124,7 +126,7 @@ class Softmax(Likelihood):
             return many_classes.log_expected_softmax(
                 mean.T, covariance.T, *_point_sets(self.n_outputs)
             )
-        return _around_modes(mean, written_out(covariance), _PREDICT_POINTS)
+        return _around_modes(mean, written_out(covariance))
 
     def probabilities(self, mean: Array, covariance: Array) -> Array:
         if self.n_outputs > _FEW_CLASSES or not self.quick_std:
@@ -136,7 +138,7 @@ class Softmax(Likelihood):
             # Past some size only a row's direction counts, and digits would be lost.
             size = np.maximum(1e-6 * np.sqrt(np.trace(covariance[..., far])), 1.0)
             moments = mean[:, far] / size, covariance[..., far] / size**2
-            out[far] = np.exp(_around_modes(*moments, _FAR_POINTS))
+            out[far] = _of_far_rows(*moments)
         return out
 
     def probability_quantiles(
@@ -149,12 +151,29 @@ class Softmax(Likelihood):
         return np.take_along_axis(ends, rank[:, :, None], axis=1)
 
 
-def _around_modes(mean: Array, covariance: Array, n_points: int) -> Array:
+def _around_modes(mean: Array, covariance: Array) -> Array:
     """Return (n, K) log-probabilities, from points shifted to each class's mode."""
     logits, factor, rank = _ranked(mean, covariance)
-    out, points = np.empty(logits.shape), normal_points(len(mean) - 1, n_points)
+    out, points = np.empty(logits.shape), normal_points(len(mean) - 1, _PREDICT_POINTS)
     log_expected_softmax(logits, factor, points, out)
     return np.take_along_axis(log_softmax(out, axis=1), rank, axis=1)
+
+
+def _of_far_rows(mean: Array, covariance: Array) -> Array:
+    """Return (n, K) probabilities: for likely classes, plain averages."""
+    logits, factor, rank = _ranked(mean, covariance)
+    plain = np.empty(logits.shape)
+    for i, root in enumerate(factor.astype(np.float32)):
+        is_sharp = (root**2).sum(axis=1).max() > _SHARP_STD**2
+        points = _far_points(len(mean), _FAR_POINTS[int(is_sharp)])
+        terms = root @ points
+        terms += logits[i, :, None].astype(np.float32)
+        terms -= terms.max(axis=0)
+        np.exp(np.maximum(terms, -40.0, out=terms), out=terms)
+        plain[i] = terms @ np.reciprocal(terms.sum(axis=0)) / points.shape[1]
+    plain = np.take_along_axis(plain, rank, axis=1)
+    proba = np.where(plain < _UNLIKELY, np.exp(_around_modes(mean, covariance)), plain)
+    return proba / proba.sum(axis=1, keepdims=True)
 
 
 def _against_leader(mean: Array, covariance: Array) -> tuple[Array, Array]:
@@ -199,6 +218,11 @@ def _ranked(mean: Array, covariance: Array) -> tuple[Array, Array, Array]:
     factor = np.zeros((n_rows, size, size - 1))
     factor[:, 1:] = np.linalg.cholesky(rows[:, :, 1:] - rows[:, :, :1] + jitter)
     return frozen(logits - logits[:, :1]), frozen(factor), np.argsort(order, axis=1)
+
+
+@cache
+def _far_points(n_classes: int, per_class: int) -> Array:
+    return frozen(normal_points(n_classes - 1, n_classes * per_class), np.float32)
 
 
 @cache
