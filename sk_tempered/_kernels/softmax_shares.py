@@ -63,7 +63,12 @@ def softmax_shares(
 
 @inline
 def _add_odds(
-    gap: float, spread: Array, sign: float, count: int, odds: Array, total: Array
+    gap: np.float32,
+    spread: Array,
+    sign: np.float32,
+    count: int,
+    odds: Array,
+    total: Array,
 ) -> None:
     for m in range(count):
         odds[m] = _exp(gap + sign * spread[m])
@@ -71,7 +76,7 @@ def _add_odds(
 
 
 @inline
-def _exp(x: float) -> float:
+def _exp(x: np.float32) -> np.float32:
     """Return ``exp(x)`` in float32, to a relative 1e-4, with x clipped to +-30."""
     twos = x * _LOG2_E
     twos = _MOST_TWOS if twos > _MOST_TWOS else twos
