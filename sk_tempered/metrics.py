@@ -257,6 +257,8 @@ def _transformed(model: TransformedTargetRegressor, y: Array) -> tuple[Array, Ar
     # A step is small beside the value, for a logarithm, and beside y's spread.
     size = np.where(y == 0, np.median(abs(y)) or abs(y).max() or 1.0, abs(y))
     step = np.maximum(1e-6 * np.minimum(size, np.ptp(y) or np.inf), 1e-12 * size)
+    is_lost = abs(transform(y + step) - target) < 1e-12 * abs(target)  # to rounding
+    step = np.where(is_lost, np.maximum(step, 1e-6 * np.ptp(y)), step)
     slopes = [(transform(y + h) - target) / ((y + h) - y) for h in (step, -step)]
     # At the edge of the transform's range, only one side has a slope.
     sides = np.ma.masked_equal(np.ma.masked_invalid(slopes), 0.0)

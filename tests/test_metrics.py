@@ -205,3 +205,11 @@ def test_groups_are_routed_as_by_logistic_regression_cv():
     assert found == [list(g) for g in (groups, groups, groups[TRAIN], groups + 1)]
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         assert found == received(LogisticRegressionCV(Cs=2))
+
+
+def test_a_target_that_is_zero_but_for_rounding_has_a_density():
+    X, y = simulate("linear")
+    model = TransformedTargetRegressor(BayesianRidge(), transformer=StandardScaler())
+    model.fit(X, y + 1)
+    scores = [lpd_scorer(model, X, np.r_[first, y[1:]]) for first in (0, 1e-17)]
+    assert scores[0] == pytest.approx(scores[1])

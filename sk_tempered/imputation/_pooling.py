@@ -192,6 +192,9 @@ def _summary(fit: Any) -> Summary:
 def _from_statsmodels(fit: Any) -> Summary:
     """Tabulate a result. Its variances and dispersion come after its slopes."""
     mean, std = (np.asarray(x).ravel("F") for x in (fit.params, fit.bse))
+    if hasattr(fit, "cov_re_unscaled"):  # a mixed model's are over the noise's variance
+        factor = np.where(np.arange(len(mean)) < fit.k_fe, 1.0, fit.scale)
+        mean, std = factor * mean, factor * std
     names = list(map(str, getattr(fit.params, "index", fit.model.data.param_names)))
     if np.ndim(fit.params) == 2:  # a column for each class but the first
         names = [f"{k + 1}: {x}" for k in range(fit.params.shape[1]) for x in names]

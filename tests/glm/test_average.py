@@ -15,6 +15,8 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 
 from sk_tempered import (
     GibbsVBClassifier,
+    HurdleRegressor,
+    TemperedVBGammaRegressor,
     TemperedVBLinearRegression,
     TemperedVBLogisticRegression,
     TemperedVBNegativeBinomialRegressor,
@@ -114,10 +116,11 @@ def test_the_treated_alone_are_compared_with_the_other_levels(logistic):
 def test_means_at_given_values_are_the_averaged_predictions(logistic):
     coef = logistic.summary()["mean"]
     means = average_effect(logistic, X, "age", scale="mean", values=[40, 60])
+    p = expit(DESIGN @ coef)
+    variance = (DESIGN @ np.linalg.inv(DESIGN.T * p * (1 - p) @ DESIGN) * DESIGN).sum(1)
+    unbiased = DESIGN @ coef - variance * (0.5 - p)
     for age, mean in zip([40, 60], means["mean"], strict=True):
-        assert mean == pytest.approx(
-            expit(DESIGN @ coef + (age - X.age) * coef[3]).mean()
-        )
+        assert mean == pytest.approx(expit(unbiased + (age - X.age) * coef[3]).mean())
     ratio = average_effect(logistic, X, "age", scale="ratio", values=[40, 60])
     assert ratio["mean"] == pytest.approx(means["mean"][1] / means["mean"][0])
 
@@ -207,3 +210,40 @@ def test_what_has_no_answer_is_refused():
     centred = TemperedVBLinearRegression().fit(X, PREDICTOR + COUNT - 9)
     with pytest.raises(ValueError, match="positive"):
         average_effect(centred, X, "arm", scale="ratio")
+
+
+def test_a_cell_near_zero_leaves_the_slope_as_it_is():
+    x = np.arange(-1, 1.01, 0.1).repeat(10)
+    assert 0 < abs(x).min() < 1e-15
+    model = TemperedVBLinearRegression().fit(x[:, None], 5 + 2 * x + np.sin(99 * x))
+    found = average_effect(model, x[:, None], 0)
+    assert_allclose(found["mean"], model.summary()["mean"][1], 1e-6)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_rare_events_gain_no_half_event_for_each_parameter(n_classes):
+    rng = np.random.default_rng(0)
+    X = np.c_[np.arange(2000) % 2, rng.normal(size=(2000, 14))]
+    y = np.where(np.arange(2000) < 40, 0, 1 + np.arange(2000) // 2 % (n_classes - 1))
+    model = TemperedVBLogisticRegression().fit(X, y)
+    shares = average_effect(model, X, 0, scale="mean")["mean"][:2].mean()
+    # Firth's fitted total would be about 48.
+    assert 2000 * min(shares, 1 - shares) == pytest.approx(40, abs=2)
+
+
+def test_a_hurdle_averages_over_a_level_whose_y_is_always_zero():
+    y = (X.arm != "c") * EVENT * (1.0 + COUNT)
+    model = HurdleRegressor(TemperedVBGammaRegressor()).fit(X, y)
+    found = average_effect(model, X, "male", scale="mean")["mean"]
+    expected = [model.predict(X.assign(male=each)).mean() for each in (False, True)]
+    assert_allclose(found, expected, 0.08)
+
+
+def test_a_hurdles_error_allows_for_clusters_that_move_both_parts():
+    rng, cluster = np.random.default_rng(0), np.arange(200).repeat(25)
+    shared, arm = rng.normal(size=200)[cluster], cluster[:, None] % 2
+    y = (rng.logistic(shared) > 0.5) * rng.gamma(5, np.exp(shared / 2) / 5)
+    model = HurdleRegressor(TemperedVBGammaRegressor()).fit(arm, y, clusters=cluster)
+    means = y.reshape(100, 2, 25).mean(axis=2)
+    error = (means.var(axis=0, ddof=1).sum() / 100) ** 0.5
+    assert 0.97 < average_effect(model, arm, 0)["std"][0] / error < 1.3

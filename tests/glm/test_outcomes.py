@@ -14,6 +14,7 @@ from sklearn.model_selection import KFold, cross_val_score
 
 import sk_tempered as sk
 from sk_tempered import HurdleRegressor, average_effect, lpd_scorer, to_arviz
+from sk_tempered.glm._inference.response import Response
 from sk_tempered.glm._likelihoods import ordinal
 
 Ordinal, Gamma = sk.TemperedVBOrdinalRegression, sk.TemperedVBGammaRegressor
@@ -182,8 +183,10 @@ def test_weights_count_rows_and_alpha_tempers_them(name):
 
 
 @each_case
-def test_average_effects_and_the_export_follow_the_model(name):
+def test_average_effects_and_the_export_follow_the_model(name, monkeypatch):
     pytest.importorskip("arviz")
+    # The oracle is the plain mean at the estimate. test_average has the bias's.
+    monkeypatch.setattr(Response, "excess", lambda *_: np.zeros((1, 1)))
     X, x, y, _ = simulate(name, 400)
     model = configured(name).fit(X, y)
     estimate = model.summary()["mean"]

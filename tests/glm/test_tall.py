@@ -151,3 +151,15 @@ def test_the_light_table_is_the_exact_one(kind, design, weighted, monkeypatch):
     assert_allclose((light["upper"] - exact["upper"]) / exact["std"], 0, atol=0.08)
     if design in ("null", "rare"):
         assert any(found) == (design == "null")
+
+
+def test_the_light_table_is_not_that_of_a_shrunk_effect(monkeypatch):
+    X = np.c_[np.arange(N_ROWS) < 300, simulate("logistic")[0]]
+    y = np.arange(N_ROWS) % np.where(X[:, 0], 7, 10) == 0
+    exact = MODELS["logistic"]().fit(X, y).summary()
+    monkeypatch.setattr(estimate, "_TALL_ENTRIES", 0)
+    light = MODELS["logistic"]().fit(X, y).summary()
+    assert_allclose(light["std"], exact["std"], 0.02)
+    assert_allclose(
+        light["mean"] / exact["std"], exact["mean"] / exact["std"], atol=0.05
+    )

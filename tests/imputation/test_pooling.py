@@ -122,3 +122,10 @@ def test_a_dispersion_from_statsmodels_is_not_exponentiated():
     assert_allclose(
         pooled["mean"], [*np.exp(params[:, :2].mean(0)), gmean(params[:, 2])]
     )
+
+
+def test_a_mixed_models_variance_is_pooled_in_its_own_units():
+    rng, group = np.random.default_rng(0), np.arange(200) // 10
+    y = rng.normal(0, 10, 20)[group] + rng.normal(0, 5, 200)
+    fit = sm.MixedLM(y, np.ones((200, 1)), group).fit()
+    assert_allclose(pool([fit, fit])["mean"][-1], fit.cov_re[0, 0])

@@ -155,7 +155,11 @@ class Averages:
         self.kept = np.arange(self.given.n_rows)
         self._offset = self.responses[-1].log_exposure(exposure, self.kept.__len__)
         seen = read_features(self.model, self._transformed(self.table), reset=False)
-        self.keep(np.all([each.is_complete(seen) for each in self.responses], axis=0))
+        # A hurdle's second part may lack a label because its y is always zero.
+        first, *others = self.responses
+        holes = [each.has_holes(seen) for each in others]
+        self.keep(first.is_complete(seen) & ~np.any(holes, axis=0))
+        self._excesses = list(map(self._excess, self.responses))
 
     def keep(self, rows: Array) -> None:
         """Narrow the table to the rows of a mask."""
@@ -166,6 +170,14 @@ class Averages:
             )
         if not rows.all():
             self.table, self.kept = self.table.take(rows), self.kept[rows]
+
+    def _excess(self, response: Response) -> Array:
+        """Return that of the given rows, which stays as their cells are changed."""
+        offset = 0.0 if self._offset is None else self._offset[self.kept]
+        found = response.excess(self._transformed(self.table), offset)
+        excess = np.zeros((len(found), self.given.n_rows))
+        excess[:, self.kept] = found
+        return excess
 
     def levels(self, position: int) -> Array | None:
         """Return the values that a column takes, unless it has a slope."""
@@ -237,7 +249,12 @@ class Averages:
         X = self._transformed(table.with_columns(cells) if cells else table)
         offset = 0.0 if self._offset is None else self._offset[kept]
         with np.errstate(over="ignore", invalid="ignore"):
-            factors = [each.means(X, offset, of_predictor) for each in self.responses]
+            factors = [
+                each.means(
+                    X, offset - (not of_predictor) * excess[:, kept], of_predictor
+                )
+                for each, excess in zip(self.responses, self._excesses, strict=True)
+            ]
         if not all(np.isfinite(factor.by_predictor).all() for factor in factors):
             raise ValueError("The predictions overflow at these values of the columns.")
         return factors
@@ -302,11 +319,12 @@ def _checked(values: Any, rows: Averages, position: int, at_least: int) -> Array
 
 
 def _slope(rows: Averages, position: int, weights: Any) -> Array:
-    """Take central differences that neither cross zero nor leave the range."""
+    """Take central differences that don't leave the range."""
     column = rows.table.column(position)
     x = column.numbers()
     unit = x.std() or abs(x[0]) or 1.0
-    step = _STEP * np.where(x == 0, unit, np.minimum(abs(x), unit))
+    # A step follows a small x, for a logarithm, but not down into rounding errors.
+    step = _STEP * np.where(x == 0, unit, abs(x).clip(_STEP * unit, unit))
     ends = (x.min(), x.max()) if np.ptp(x) else (-np.inf, np.inf)
 
     def difference(step: Array) -> Array:

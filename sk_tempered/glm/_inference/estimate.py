@@ -304,6 +304,7 @@ class Estimator:
             converged,
             dispersion,
             model.unit_weight,
+            alpha=self.alpha,
         )
 
     def _long_tailed(self, model: Parametrisation, solution: Solution) -> Error:

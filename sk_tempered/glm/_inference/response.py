@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.special import softmax
 
 from sk_tempered._table import Table
 from sk_tempered._terms.model import Design, Terms
@@ -19,6 +20,7 @@ from sk_tempered._typing import Array
 from sk_tempered.glm._estimates import Error
 from sk_tempered.glm._inference.summary import Effects, Tabulation
 from sk_tempered.glm._likelihoods.base import Likelihood
+from sk_tempered.glm._likelihoods.scalar import ScalarLikelihood
 from sk_tempered.posterior import Summary
 
 _STEP = 1e-4  # of central differences, in a predictor's unit or a hyperparameter
@@ -77,12 +79,15 @@ class Response:
 
     def is_complete(self, table: Table) -> Array:
         """Tell which rows the estimates apply to."""
-        X = self.terms.matrix(table)
-        is_complete = where(np.isnan, X).sum(axis=1) == 0
-        if self.tabulation.estimates.source == "jeffreys":
-            holes = np.flatnonzero(self.terms.layout.marks_holes)
-            is_complete &= abs(X[:, holes]).sum(axis=1) == 0
-        return is_complete
+        is_known = where(np.isnan, self.terms.matrix(table)).sum(axis=1) == 0
+        return is_known & ~self.has_holes(table)
+
+    def has_holes(self, table: Table) -> Array:
+        """Tell which rows are like those that the estimates left out."""
+        is_hole = self.terms.layout.marks_holes
+        if self.tabulation.estimates.source != "jeffreys" or not is_hole.any():
+            return np.zeros(table.n_rows, bool)
+        return abs(self.terms.matrix(table)[:, np.flatnonzero(is_hole)]).sum(axis=1) > 0
 
     def means(self, X: Any, offset: Array | float, of_predictor: bool) -> RowMeans:
         """Return those of y or, with ``of_predictor``, the predictors themselves."""
@@ -128,6 +133,31 @@ class Response:
         if estimates.mixed is None:
             return len(estimates.parameters)
         return len(estimates.mixed.variances.table)
+
+    def excess(self, X: Any, offset: Array | float) -> Array:
+        """Return the shift in the predictors that stands for a mean's bias.
+
+        Firth's predictors are unbiased, so a mean is off by half their variance times
+        its second derivative. That adds half an event for each parameter.
+        """
+        estimates, likelihood = (
+            self.tabulation.estimates,
+            self.tabulation.fit.likelihood,
+        )
+        if estimates.source != "jeffreys" or estimates.mixed is not None:
+            return np.zeros((1, 1))
+        design = self.design(X)
+        _, means, parts = zip(
+            *estimates.model.coefficients._predictors(design.X), strict=True
+        )
+        predictor = np.concatenate(means, axis=-1) + design.offset + offset
+        V = estimates.alpha * np.concatenate(parts, axis=-1)
+        if isinstance(likelihood, ScalarLikelihood):
+            excess = V[0] * likelihood.link_curvature(predictor)
+        else:
+            pull = np.einsum("jkn,kn->jn", V, softmax(predictor, axis=0))
+            excess = np.einsum("kkn->kn", V) - 2.0 * pull
+        return (0.5 * excess).clip(-1.0, 1.0)
 
     def _at(self, step: Array, design: Design) -> tuple[Likelihood, Array | None]:
         """Return the likelihood and the random effects' variance, a step away."""
@@ -183,7 +213,11 @@ def jets(factors: Sequence[RowMeans], weights: Any) -> Array:
 def tabulate(
     responses: Sequence[Response], names: list[str], jet: Array, exponentiate: bool
 ) -> Summary:
-    """Tabulate (m, 1 + derivatives) jets. Separate fits' errors are independent."""
+    """Tabulate (m, 1 + derivatives) jets.
+
+    Separate fits' errors are independent if the rows are. What rows of a group share
+    may move both fits, so there their errors are taken as wholly correlated.
+    """
     value, *gradients = np.hsplit(
         jet, np.cumsum([1, *(r.size for r in responses)])[:-1]
     )
@@ -196,6 +230,8 @@ def tabulate(
     dofs = np.array([table.dof for table in tables])
     with np.errstate(divide="ignore"):  # Satterthwaite's
         dof = 1.0 / ((variances / total) ** 2 / dofs).sum(axis=0)
+    if any(r.tabulation.fit.n_clusters or r.terms.groupings for r in responses):
+        total = np.sqrt(variances).sum(axis=0) ** 2
     mean = np.where(np.isnan(total), np.nan, value[:, 0])
     columns = responses[0].tabulation._columns(mean, np.sqrt(total), dof, exponentiate)
     columns["prior_share"] = np.max([table["prior_share"] for table in tables], axis=0)

@@ -1,9 +1,9 @@
 """The table of very many rows, none of which matters alone, in one light pass.
 
-The fit's own information then serves, and the rows' leverages, which cost most of a
-pass, give way to their mean. For C the correlation matrix of the covariance S, a row's
-``z'S z`` is at most ``sum(z_j² S_jj)`` times C's largest eigenvalue. That tells cheaply
-whether any row is too influential for this.
+One step from the optimum of the fit's sites is then enough, and the rows' leverages,
+which cost most of a pass, give way to their mean. For C the correlation matrix of the
+covariance S, a row's ``z'S z`` is at most ``sum(z_j² S_jj)`` times C's largest
+eigenvalue. That tells cheaply whether any row is too influential for this.
 """
 
 from functools import partial
@@ -19,6 +19,7 @@ from sk_tempered.glm._inference.scores import Parametrisation
 
 _MAX_LEVERAGE = 0.02
 _MAX_VARIANCE = 0.1  # of a predictor, unless the likelihood is quadratic
+_MOVE = 0.04  # the most that the step may then move one
 
 
 def solve_tall(firth: Firth, x: Array, information: Array) -> Solution | None:
@@ -39,8 +40,10 @@ def solve_tall(firth: Firth, x: Array, information: Array) -> Solution | None:
     is_linear = model.likelihood.is_quadratic or variance.max() < _MAX_VARIANCE
     if not (is_linear and leverage < _MAX_LEVERAGE):
         return None
-    variance = len(x) / (targets.weight @ curvature)
-    sums = firth.rows.sum(partial(_sums, model, x, variance))
+    typical = len(x) / (targets.weight @ curvature)
+    sums = firth.rows.sum(partial(_sums, model, x, typical))
+    if not model.likelihood.is_quadratic:  # the fit's information is a shrunk mean's
+        bread, sums = np.linalg.inv(sums[: len(x)]), sums[len(x) :]
     meat, (score, adjustment), (pearson, fourths) = sums[:-4], sums[-4:-2], sums[-2:, 0]
     n_rows, dispersion, dof = targets.weight.sum(), 1.0, np.inf
     if firth.has_free_scale:
@@ -49,8 +52,10 @@ def solve_tall(firth: Firth, x: Array, information: Array) -> Solution | None:
     shares = np.outer([1.0, leverage], np.ones(1 + len(x)))
     moments = np.array([n_rows, pearson, fourths])
     sandwich = RowSandwich(meat / (1.0 - len(x) / n_rows), 0.0, shares, moments)
-    x = x + bread @ (score + dispersion * adjustment)
-    return Solution(x, bread, dispersion, dof, n_rows, sandwich, True)
+    step = bread @ (slope := score + dispersion * adjustment)
+    if not (model.likelihood.is_quadratic or step @ slope * variance.max() < _MOVE**2):
+        return None
+    return Solution(x + step, bread, dispersion, dof, n_rows, sandwich, True)
 
 
 def _predictor(
@@ -74,7 +79,7 @@ def _bounds(
 def _sums(
     model: Parametrisation, x: Array, variance: float, block: Block, targets: Targets
 ) -> Array:
-    """Return the meat, then the score, Firth's term and two of Pearson's moments."""
+    """Stack any new information, the meat, the score, Firth's term and two moments."""
     y, weight, likelihood = targets.y, targets.weight, model.likelihood
     predictor = _predictor(model, x, block, targets)
     _, (score,), ((information,),) = likelihood.scores(y, predictor)
@@ -86,5 +91,6 @@ def _sums(
     ]
     squares = score**2 / np.maximum(information, 1e-100)
     moments = np.outer([weight @ squares, weight @ squares**2], np.ones(model.width))
-    meat = block.gram(weight * score**2)[model.basis]
-    return np.vstack([meat, *pulls, moments])[:, model.basis]
+    per_row = [score**2] if likelihood.is_quadratic else [information, score**2]
+    grams = [block.gram(weight * each)[model.basis] for each in per_row]
+    return np.vstack([*grams, *pulls, moments])[:, model.basis]
