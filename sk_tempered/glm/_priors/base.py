@@ -68,7 +68,9 @@ class Prior:
         if self.scales is None:
             return self
         scales = self.scales.at(parameters)
-        return type(self)(self.mean, self.fixed_std, scales, self.groups)
+        return type(self)(
+            self.mean, self.fixed_std, scales, self.groups, self.predictor_std
+        )
 
     def dilated(self, log_factor: float) -> Self:
         """Return a copy with all learned sds multiplied by one factor."""
