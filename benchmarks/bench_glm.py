@@ -40,6 +40,7 @@ DESIGNS = {
     "Independent columns": {},
     "Correlations of 0.8": {"correlation": 0.8},
     "Strong effects": {"signal": 6.0},
+    "Weak effects, and a shared factor": {"signal": 0.5, "correlation": 0.5},
     "No effects": {"signal": 0.0},
 }
 
@@ -95,6 +96,25 @@ def tall():
     print_table(
         "100,000 x 100, at defaults", ["Model", "Ours, s", *header, "Bare gain"], rows
     )
+
+
+def small(data):
+    """Time the fits that searches run, and the same with their tables read."""
+    shapes = (200, 10), (1000, 20), (2000, 60), (5000, 40), (5000, 60)
+    sets = {f"{n} x {d}": simulate("binomial", n, d) for n, d in shapes}
+    for name, X, y in datasets(["breast_cancer", "german", "ionosphere"], data):
+        sets[name] = split(X, y)[::2]
+    (ours, peer), rows = MODELS["binomial"], []
+    for name, (X, y) in sets.items():
+        fits = {
+            "ours": partial(ours.fit, X, y),
+            "table": lambda X=X, y=y: ours.fit(X, y).summary(),
+            "peer": partial(peer.fit, X, y),
+        }
+        own, with_table, other = race(fits, rounds=21).values()
+        rows.append([name, 1e3 * own, own / other, with_table / other])
+    header = "Data", "Ours, ms", "Times newton-cholesky's", "With summary()"
+    print_table("Small logistic fits, at defaults", header, rows)
 
 
 def other_designs():
@@ -171,6 +191,7 @@ def growth():
 
 def run(data: Path | None) -> None:
     warnings.filterwarnings("ignore", category=FutureWarning, module="sklearn")
+    small(data)
     tall()
     other_designs()
     two_classes(data)
