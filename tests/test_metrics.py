@@ -42,9 +42,9 @@ TRAIN, TEST = np.arange(50), np.arange(50, 80)
 def test_classifiers_score_the_negated_log_loss(model):
     X, y = simulate("softmax")
     labels = np.array(["c", "a", "b"])[y]
-    loss = log_loss(
-        labels, model.fit(X, labels).predict_proba(X), sample_weight=WEIGHTS
-    )
+    proba = np.exp(model.fit(X, labels).predict_log_proba(X))
+    assert_allclose(proba, model.predict_proba(X), atol=0.002)
+    loss = log_loss(labels, proba, sample_weight=WEIGHTS)
     assert lpd_scorer(model, X, labels, WEIGHTS) == pytest.approx(-loss)
 
 
@@ -78,7 +78,7 @@ def test_wrappers_are_unwrapped_down_to_the_models_own_density(wrap):
 )
 def test_missing_and_unseen_classes(model):
     X, y = simulate("softmax")
-    last = np.log(model.fit(X, y).predict_proba(X[y == 2])[:, 2]).mean()
+    last = model.fit(X, y).predict_log_proba(X[y == 2])[:, 2].mean()
     assert lpd_scorer(model, X[y == 2], y[y == 2]) == pytest.approx(last)
     model.fit(X[y < 2], y[y < 2])
     with pytest.warns(UserWarning, match=r"not trained on: \[2\]"):

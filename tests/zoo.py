@@ -20,6 +20,15 @@ def _repeated_measurements():
     return X, rng.normal(decay(X, 10, rates), 0.3)
 
 
+def _mixed_columns():
+    """Return numbers with holes, labels, and a y with a wave, a pair and a skew."""
+    rng, X = np.random.default_rng(0), np.empty((200, 3), object)
+    x, z, label = *rng.normal(size=(2, 200)), rng.integers(3, size=200)
+    X[:, 0], X[:, 1], X[:, 2] = x, z, np.array(["a", "b", "c"])[label]
+    X[::9, 1] = np.nan
+    return X, np.sin(2 * x) + label * z + rng.lognormal(-1.0, 1.0, 200)
+
+
 def _cases():
     X, labels = simulate("logistic", 30, 2)
     wide, targets = simulate("linear", 5, 8)
@@ -46,6 +55,14 @@ def _cases():
             sk.TemperedVBLinearRegression(noise_variance=1.0),
             sparse.csr_array(np.maximum(wide, 0)),
             targets,
+        ),
+        "curves": (
+            sk.TemperedVBLinearRegression(smooth=True, interactions=[(1, 2)]),
+            *_mixed_columns(),
+        ),
+        "formula": (
+            sk.TemperedVBLinearRegression(formula="s(x0, by=x2) + x2 * np.exp(x1)"),
+            *_mixed_columns(),
         ),
         "poisson": (sk.TemperedVBPoissonRegressor(), *simulate("poisson", 30, 2)),
         "negative_binomial": (
@@ -90,6 +107,11 @@ def _cases():
             ratings,
         ),
         "imputer": (sk.VBMatrixImputer(max_rank=2), table, None),
+        "imputer_groups": (
+            sk.VBMatrixImputer(max_rank=2, random_effects=[5]),
+            np.c_[table, np.arange(12) % 4],
+            None,
+        ),
     }
 
 
