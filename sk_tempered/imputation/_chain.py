@@ -19,6 +19,7 @@ from sk_tempered.imputation._links import Curve, Link, Steps
 from sk_tempered.imputation._normal import JITTER
 
 _INTERCEPT_PRECISION = 0.01
+_OFFSET = 0.3  # degrees of freedom for each slope; a whole one inflates pooled slopes
 
 
 class Node(NamedTuple):
@@ -188,5 +189,5 @@ def _noise_prior(link: Link, size: int, n_seen: float, n: float) -> tuple[float,
         return 0.5, n
     # The prior is flat in the deviation, which leaves room for exact rules. But noise
     # in many slopes spreads the draws and weakens their relations, so it is offset.
-    offset = size * (1 - size / n_seen) if n_seen > 2 * size else 0.0
+    offset = _OFFSET * size * (1 - size / n_seen) if n_seen > 2 * size else 0.0
     return JITTER * n, max(n - 1 + offset, 1.0)
