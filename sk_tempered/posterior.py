@@ -170,8 +170,16 @@ class Summary:
         columns = dict(self.columns)
         if not np.any(columns.get("prior_share", 0) % 1):  # no prior has a part
             columns.pop("prior_share", None)
+        digits = np.full(len(self.names), 4)
+        if self.is_ratio:  # a ratio for a small unit differs from 1 only far down
+            with np.errstate(all="ignore"):
+                places = np.nan_to_num(np.log10(columns["mean"] / columns["std"]))
+            digits = (places + 2.0).clip(4, 12).astype(int)
         rows = [["", *columns]] + [
-            [self.names[i], *(f"{column[i]:.4g}" for column in columns.values())]
+            [
+                self.names[i],
+                *(f"{column[i]:.{digits[i]}g}" for column in columns.values()),
+            ]
             for i in shown
         ]
         first, *rest = (max(map(len, cells)) for cells in zip(*rows, strict=True))

@@ -43,7 +43,6 @@ class Category(Term):
         keeps_declared: bool,
     ) -> Self:
         """Find the levels: those with rows, or all that the dtype declares."""
-        column.check_labels()
         codes, levels = column.factorize()
         holes, *_ = totals = np.bincount(codes + 1, weights, len(levels) + 1)
         is_kept = totals[1:] > 0

@@ -205,6 +205,8 @@ class _Plan:
     def _category(self, variable: Variable) -> Category:
         j = self.single(variable)
         column, keeps_declared = self.table.column(j), self.asked.is_incremental
+        if variable.role != "C":
+            column.check_labels()
         term = Category.fit(j, column, self.weights, False, keeps_declared)
         if not variable.first:
             return term

@@ -58,7 +58,8 @@ def plan_terms(table: Any, weights: Array, asked: Specification) -> Terms:
     categories: list[Category] = []
     for j in np.flatnonzero(is_category).tolist():
         drops = asked.drops_first and (asked.has_intercept or bool(categories))
-        term = Category.fit(j, table.column(j), weights, drops, asked.is_incremental)
+        (column := table.column(j)).check_labels()
+        term = Category.fit(j, column, weights, drops, asked.is_incremental)
         if asked.may_group and len(term.levels) > MAX_DENSE_LEVELS:
             requests.append(Request(header.names[j], (j,), (), is_implied=True))
         elif term.n_levels > term.has_holes:

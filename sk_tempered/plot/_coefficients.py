@@ -82,7 +82,10 @@ class CoefficientDisplay:
         mean, lower, upper = (table[name][shown] for name in ("mean", "lower", "upper"))
         ax = axes_or_new(ax, figsize=(7.2, 1.2 + 0.25 * len(shown)))
         heights = np.arange(len(shown))
-        ax.hlines(heights, lower, upper)
+        is_open = np.isinf(upper) | (lower == 0) & table.is_ratio
+        ax.hlines(heights[~is_open], lower[~is_open], upper[~is_open])
+        for height in heights[is_open]:
+            ax.axhline(height, linestyle=":")
         ax.plot(mean, heights, "o", markersize=4)
         ax.axvline(float(table.is_ratio), color="grey", linewidth=0.8, zorder=0)
         ax.set_yticks(heights, [as_text(table.names[row]) for row in shown])

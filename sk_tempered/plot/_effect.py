@@ -82,7 +82,8 @@ class EffectDisplay:
         level : float, default=0.9
             Probability inside each pointwise interval.
         shrunk : bool, default=False
-            Draw the posterior that predicts, as in the model's ``summary``.
+            Draw the posterior that predicts, as in the model's ``summary``. A panel
+            that the rows alone can't determine does so anyway, and is marked.
         max_panels : int, default=6
             The most panels, if no ``columns`` are given.
         exposure : float or array-like of shape (n_samples,), default=None
@@ -109,6 +110,12 @@ class EffectDisplay:
         else:
             chosen = _positions(columns, averages.table.header)
         effects = list(map(dependence.on, chosen))
+        blank = [k for k, each in enumerate(effects) if np.isnan(each.mean).all()]
+        if blank and not shrunk:
+            predicting = Averages(estimator, X, level, "auto", True, exposure)
+            for k in blank:
+                effects[k] = Dependence(predicting, of_predictor).on(chosen[k])
+                effects[k].is_shrunk = True
         ylabel = "linear predictor, centred" if of_predictor else averages.outcome
         if classes and target is not None:
             at, classes = [classes.index(target)], [target]
@@ -131,21 +138,23 @@ class EffectDisplay:
         self
             The display.
         """
-        axes, with_lines = self._axes(ax), []
+        axes, with_lines, by_class = self._axes(ax), [], []
         for panel, effect in zip(axes, self.effects, strict=True):
             panel.set_xlabel(as_text(effect.names[0]))
             if is_pair := len(effect.names) == 2:
                 title = f"class {self.classes[-1]}" if self.classes else ""
                 panel.set_title(as_text(title), fontsize="medium")
-            if np.isnan(effect.mean).all():
-                panel.set(xticks=[], yticks=[])
-                text = "not determined by the rows:\nsee shrunk=True"
-                panel.text(0.5, 0.5, text, ha="center", va="center")
-            elif is_pair and effect.rugs[1] is not None:
+            if effect.get("is_shrunk"):
+                panel.set_title("shrunk", loc="right", fontsize="small", style="italic")
+            if is_pair and effect.rugs[1] is not None:
                 _surface(panel, effect)
             else:
                 _lines(panel, effect, self.classes)
                 with_lines.append(panel)
+                if self.classes and not is_pair:
+                    by_class.append(panel)
+        for panel in by_class[1:]:
+            panel.get_legend().remove()
         if ax is None and with_lines:  # one scale lets the eye compare sizes
             limits = np.array([panel.get_ylim() for panel in with_lines])
             for panel in with_lines:

@@ -211,3 +211,14 @@ def test_an_exact_fit_converges():
     summary = Linear().fit(X, X[:, 0] - X[:, 1]).summary()
     assert_allclose(summary["mean"], [0, 1, -1, 0, 0, 0, 0], atol=1e-9)
     assert len(summary.notes) == 1
+
+
+@each_kind
+def test_a_level_of_one_row_widens_no_other_error(kind):
+    X, y = simulate(kind, 300, 2)
+    site = np.where(np.arange(300) == 0, "z", np.where(X[:, 1] > 0, "a", "b"))
+    X = pd.DataFrame({"x": X[:, 0], "site": site})
+    model, without = (EVERY_MODEL[kind]().fit(X[k:], y[k:]) for k in (0, 1))
+    assert model.summary()["std"].max() < 5
+    errors = (sk.average_effect(each, X, "x")["std"] for each in (model, without))
+    assert_allclose(*errors, rtol=0.2)

@@ -251,3 +251,11 @@ def test_the_colon_trial_has_the_risk_differences_of_r():
 def test_faults_are_named(formula, message):
     with pytest.raises(ValueError, match=message):
         Linear(formula=formula).fit(X, Y)
+
+
+def test_c_says_that_text_of_mostly_numbers_is_labels():
+    X, y = pd.DataFrame({"children": ["0", "1", "2", "3+"] * 10}), np.sin(np.arange(40))
+    model = TemperedVBLinearRegression(formula="C(children)").fit(X, y)
+    assert model.summary().names[-1].endswith("[3+]")
+    with pytest.raises(ValueError, match="mostly numbers"):
+        TemperedVBLinearRegression(formula="children").fit(X, y)

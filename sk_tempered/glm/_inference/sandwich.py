@@ -70,10 +70,12 @@ def row_sandwich(
     """Sum a block's rows, given the predictors' covariances with x and each other."""
     leverage = model.leverage(rows, covariance)
     roots = rows.own * np.sqrt(rows.copies / (1.0 - leverage))
-    scores = rows.jacobian.pull_each(roots * rows.score)
     # A row of leverage 1 is fitted exactly. And a log-odds or log-rate with variance v
     # rests on about 1 / v events: with none, the scores are near zero by chance.
     blind = np.where(leverage > 0.5, leverage**4, 0.0)
+    if not rows.likelihood.is_quadratic:  # such a row's score is Firth's term, no noise
+        roots *= 1.0 - blind
+    scores = rows.jacobian.pull_each(roots * rows.score)
     if not rows.likelihood.is_quadratic and rows.likelihood.is_discrete(rows.y):
         variance = np.einsum(
             "een->n", covariance[: model.n_contrasts, : model.n_contrasts]

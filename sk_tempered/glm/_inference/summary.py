@@ -251,7 +251,7 @@ class Tabulation:
                 estimates.prior_std is not None
                 and np.isfinite(estimates.prior_std).any()
             ):
-                prior += ", but for the stated ones"
+                prior += ", but for curves and stated priors"
             if estimates.source == "summed":
                 prior += ", from the rows' sums"
         elif estimates.source == "stated":
