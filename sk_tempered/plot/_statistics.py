@@ -85,4 +85,9 @@ def _bins(x: Array, n_bins: int) -> list[Array]:
     if len(distinct) > n_bins:
         middle_ranks = np.cumsum(counts) - counts / 2
         codes = (middle_ranks * n_bins / len(x)).astype(np.intp)[codes]
+        # Ties can leave a bin with a few rows, which then join the nearest full one.
+        is_full = np.bincount(codes)[codes] >= len(x) / n_bins / 3
+        full = np.flatnonzero(is_full)
+        for row in np.flatnonzero(~is_full):
+            codes[row] = codes[full[abs(x[full] - x[row]).argmin()]]
     return [np.flatnonzero(codes == code) for code in np.unique(codes)]

@@ -10,6 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 import sk_tempered as sk
 from sk_tempered.plot import PredictiveCheckDisplay
+from sk_tempered.plot._statistics import _bins
 
 
 @pytest.fixture
@@ -93,3 +94,9 @@ def test_what_cannot_be_simulated_is_refused(X):
         check(Ridge().fit(X, y), X, y)
     with pytest.raises(ValueError, match="no exposure"):
         check(sk.TemperedVBLogisticRegression().fit(X, y), X, y, exposure=2.0)
+
+
+def test_a_few_rows_beside_a_visit_join_its_bin():
+    x = np.r_[np.arange(9.0).repeat(26), 8.01, 8.02]
+    x[130 - 4 : 130] += 0.003
+    assert min(map(len, _bins(x, 10))) >= 26
