@@ -88,9 +88,14 @@ def _scattered(series: Any, rows: Array, values: Array) -> Iterator[Any]:
     )
     cells = np.fromiter(_like(series, values.ravel()), object).reshape(values.shape)
     if not backend.is_pandas_like():
+        order = np.arange(len(series))  # pyarrow can't scatter every type
+        order[rows] = len(series) + np.arange(len(rows))
         for own in cells.tolist():
             new = nw.new_series("", own, None if is_blank else dtype, backend=backend)
-            yield (new if is_blank else series.scatter(rows, new)).to_native()
+            if not is_blank:
+                both = nw.concat([series.alias("").to_frame(), new.to_frame()])
+                new = both.get_column("")[order]
+            yield new.to_native()
         return
     pandas, whole = nw.get_native_namespace(series), native.to_numpy(object, copy=True)
     for whole[rows] in cells:

@@ -24,3 +24,10 @@ def axes_or_new(ax: Any, **figure_options: Any) -> Any:
 def as_text(label: Any) -> str:
     """Return a name or label such that matplotlib won't read mathematics into it."""
     return str(label).replace("$", r"\$")
+
+
+def add_legend(ax: Any, handles: Any, labels: Any, **options: Any) -> None:
+    """Show labels as they are: older versions drop one that begins with "_"."""
+    legend = ax.legend(handles, ["label"] * len(labels), **options)
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(text=str(label), parse_math=False)

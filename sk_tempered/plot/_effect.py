@@ -12,7 +12,7 @@ from sk_tempered._table import Header
 from sk_tempered._typing import Array, MatrixLike
 from sk_tempered._utils.validation import check_count, check_option
 from sk_tempered.glm import Averages
-from sk_tempered.plot._axes import as_text, pyplot
+from sk_tempered.plot._axes import add_legend, as_text, pyplot
 from sk_tempered.plot._dependence import Dependence
 
 _PER_ROW = 3  # panels
@@ -219,8 +219,8 @@ def _lines(ax: Any, effect: Bunch, classes: Sequence[Any] | None) -> None:
         ax.plot(rug, np.full(len(rug), 0.015), "|", **style)
         _space_ticks(ax.xaxis, x)
     if labels:
-        texts = list(map(as_text, labels))
-        ax.legend(handles, texts, title=title, fontsize="small", title_fontsize="small")
+        sizes = {"fontsize": "small", "title_fontsize": "small"}
+        add_legend(ax, handles, labels, title=title, **sizes)
 
 
 def _surface(ax: Any, effect: Bunch) -> None:

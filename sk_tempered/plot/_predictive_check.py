@@ -19,7 +19,7 @@ from sk_tempered._utils.lazy import refuse_dask
 from sk_tempered._utils.validation import check_count, make_generator
 from sk_tempered._utils.wrappers import final_model, unwrap
 from sk_tempered.plot import _statistics
-from sk_tempered.plot._axes import as_text, axes_or_new
+from sk_tempered.plot._axes import add_legend, as_text, axes_or_new
 from sk_tempered.plot._measurements import name_of, read_axis, read_measurements
 
 #: The label and the colour of each line, by the number of lines.
@@ -196,9 +196,7 @@ class PredictiveCheckDisplay:
             ax.fill_between(self.centres, *band.T, color=colour, alpha=0.2, linewidth=0)
             (named[label],) = ax.plot(self.centres, line, "o-", color=colour, ms=3)
         named.pop(None, None)
-        legend = ax.legend(named.values(), named, title=f"lines: data; bands: {share}")
-        for text in legend.get_texts():
-            text.set_parse_math(False)
+        add_legend(ax, named.values(), named, title=f"lines: data; bands: {share}")
 
     def _plot_bars(self, ax: Any, share: str) -> None:
         at, (lower, upper) = self.centres, self.bands[0].T

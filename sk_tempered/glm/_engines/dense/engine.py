@@ -68,7 +68,7 @@ class DenseEngine:
         if previous is not None and previous.family == name:
             self._warm = _warm_start(self._objective, previous, coordinates, subspace)
         ascent = _ascent(settings, self._objective, coordinates.width)
-        self._solver = make_solver(self._objective, ascent)
+        self._solver = make_solver(self._objective, ascent, subspace is not None)
         self._rows, self._setup, self._settings = rows, setup, settings
         self._family, self._subspace = name, subspace
 

@@ -35,7 +35,9 @@ _TALL = 20_000  # rows, from which passes without their variances pay
 _ROUGH = 0.003  # posterior sds: about as near as the rounds can come
 
 
-def make_solver(objective: Objective, ascent: NaturalAscent) -> Solver:
+def make_solver(
+    objective: Objective, ascent: NaturalAscent, is_wide: bool = False
+) -> Solver:
     """Give ``ascent`` the cheap steps that pay on a problem of this shape."""
     assert objective.rows is not None
     likelihood, n_rows = objective.likelihood, len(objective.rows.targets.y)
@@ -53,7 +55,10 @@ def make_solver(objective: Objective, ascent: NaturalAscent) -> Solver:
     if likelihood.n_outputs > 1 and not is_tall:
         has_rounds = objective.summed is None and size > _SMALL
         return partial(_in_rounds if has_rounds else _from_rows, ascent)
-    if is_tall or (likelihood.has_density and n_rows >= 2 * size):
+    # Weighted rows count as their copies would, so that both take the same steps.
+    targets = objective.rows.targets
+    has_enough = not is_wide and targets.copies @ (targets.weight > 0) >= 2 * size
+    if is_tall or (likelihood.has_density and has_enough):
         return partial(_by_updates, is_tall, ascent)
     return partial(_from_rows, ascent)
 
@@ -132,7 +137,7 @@ def _by_updates(
         point = _with_site(objective, start)
     # A pass without the curvature is cheap for one output, as its variances are kept.
     improve = sites.best_mean if len(start.mean) == 1 else None
-    return by_updates(ascent, objective, point, improve)
+    return by_updates(ascent, objective, point, improve, is_tall)
 
 
 def _in_rounds(ascent: NaturalAscent, objective: Objective, start: Start) -> Solution:

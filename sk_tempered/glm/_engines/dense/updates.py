@@ -32,7 +32,11 @@ _NUDGE = 1e-6
 
 
 def by_updates(
-    ascent: NaturalAscent, objective: Objective, start: Point, improve: Improve | None
+    ascent: NaturalAscent,
+    objective: Objective,
+    start: Point,
+    improve: Improve | None,
+    is_tall: bool = False,
 ) -> Solution:
     """Update for as long as that gains, and leave any of the way to ``ascent``."""
     steps, targets = deque[Step](maxlen=_MEMORY), deque[Array](maxlen=_MEMORY)
@@ -54,7 +58,7 @@ def by_updates(
             break
         steps.append(step)
         targets.append(target)
-        if (left := error * _contraction(at)) < ascent.tol:
+        if is_tall and (left := error * _contraction(at)) < ascent.tol:
             last = _on_sites(at, _point(target, at))
             path.append(max(last.elbo, path[-1]))
             return Solution(last, np.array(path), len(path) - 1, left, True)
