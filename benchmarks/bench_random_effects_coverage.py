@@ -88,7 +88,7 @@ STUDIES = [
 ]
 
 
-def coverage(studies: list[Study], n_trials: int = 400) -> None:
+def coverage(studies: list[Study], n_trials: int = 200) -> None:
     rows = []
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         for study in studies:

@@ -7,6 +7,7 @@ are finite differences of ``log_density``, so the model needs no further method.
 
 from contextlib import suppress
 from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 
@@ -88,7 +89,7 @@ class LogJoint:
             sides = self._values(latent, width) + self._values(latent, -width)
             bend = abs(np.sum(sides - 2 * here)) / _WIDTH**2
             if 0.25 < bend < 4:
-                return length
+                return float(length)
             length /= np.clip(np.sqrt(bend), 1e-2, 1e2) if np.isfinite(bend) else 1e2
         raise incomplete_density(self.layout.name_at(int(unit.argmax())))
 
@@ -120,7 +121,8 @@ class Louis:
 
     def standard_errors(self) -> tuple[Array, float]:
         """Return every entry's, and their largest relative Monte Carlo error."""
-        totals = [sum(column) for column in zip(*self.batches, strict=True)]
+        assert self.origin is not None
+        totals: list[Any] = [sum(column) for column in zip(*self.batches, strict=True)]
         complete = self._complete_information(self.origin + totals[1] / totals[0])
 
         def without(*batch: Array | int) -> Array:

@@ -122,7 +122,9 @@ class SAEMResult:
                 is_symmetric(value),
             )
             for at in np.ndindex(errors.shape):
-                shown.append(errors[at] > 0 and not (mirrored and at[-2] > at[-1]))
+                shown.append(
+                    bool(errors[at] > 0) and not (mirrored and at[-2] > at[-1])
+                )
                 names += [f"{name}{list(at) or ''}"] if shown[-1] else []
         mean, std = (
             np.concatenate([np.ravel(value) for value in named.values()])[shown]
