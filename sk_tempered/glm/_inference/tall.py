@@ -1,12 +1,15 @@
-"""The table of very many rows, none of which matters alone, in one light pass.
+"""The table of very many rows, in one light pass.
 
-One step from the optimum of the fit's sites is then enough, and the rows' leverages,
-which cost most of a pass, give way to their mean. For C the correlation matrix of the
+One step from the optimum of the fit's sites is then enough, and only a few rows need
+their leverage, which costs most of a pass. For C the correlation matrix of the
 covariance S, a row's ``z'S z`` is at most ``sum(z_j² S_jj)`` times C's largest
-eigenvalue. That tells cheaply whether any row is too influential for this.
+eigenvalue. That tells cheaply which rows those may be.
 """
 
+import operator
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -17,80 +20,107 @@ from sk_tempered.glm._inference.firth import Firth, Solution
 from sk_tempered.glm._inference.sandwich import RowSandwich
 from sk_tempered.glm._inference.scores import Parametrisation
 
-_MAX_LEVERAGE = 0.02
-_MAX_VARIANCE = 0.1  # of a predictor, unless the likelihood is quadratic
-_MOVE = 0.04  # the most that the step may then move one
+_LIGHT = 0.005  # the leverage below which a row's variance is taken as the usual one
+_HEAVY = 0.3  # the leverage, or a predictor's variance, that one step can't deal with
+_MOVE = 0.05  # the most that the step may move a predictor
+
+
+@dataclass(frozen=True)
+class _Sums:
+    information: Any  # or 0, where it doesn't depend on the estimate
+    meat: Array
+    pulls: Array  # the score, and Firth's term
+    moments: Array
+    squared_shares: Array  # of the rows that are not light
+    n_heavy: int
+
+    def __add__(self, other: "_Sums") -> "_Sums":
+        return _Sums(*map(operator.add, vars(self).values(), vars(other).values()))
 
 
 def solve_tall(firth: Firth, x: Array, information: Array) -> Solution | None:
     """Take one step from the optimum of the rows' sites, if that is enough."""
-    model, targets = firth.model, firth.rows.targets
+    model, rows, targets = firth.model, firth.rows, firth.rows.targets
     is_plain = len(x) == len(model.basis) and not firth.penalty.precision.any()
-    if not (
-        is_plain
-        and np.isin(targets.weight_of_one, (0.0, 1.0)).all()
-        and model.are_counts
-    ):
+    is_counted = model.are_counts and np.isin(targets.weight_of_one, (0.0, 1.0)).all()
+    if not (is_plain and is_counted):
         return None
-    bread = np.linalg.inv(information)
-    sds = np.sqrt(bread.diagonal())
+    bread, n_rows = np.linalg.inv(information), targets.weight.sum()
+    sds, effects = np.sqrt(bread.diagonal()), np.c_[firth.origin, np.eye(len(x))]
     bound = sds**2 * np.linalg.eigvalsh(bread / np.outer(sds, sds))[-1]
-    variance, curvature = firth.rows.map(partial(_bounds, model, x, bound)).T
-    leverage = (variance * curvature).max()
-    is_linear = model.likelihood.is_quadratic or variance.max() < _MAX_VARIANCE
-    if not (is_linear and leverage < _MAX_LEVERAGE):
+    shown = bread @ effects
+    sums = rows.sum(partial(_sums, model, x, shown, bound, len(x) / n_rows))
+    if sums.n_heavy:
         return None
-    typical = len(x) / (targets.weight @ curvature)
-    sums = firth.rows.sum(partial(_sums, model, x, typical))
-    if not model.likelihood.is_quadratic:  # the fit's information is a shrunk mean's
-        bread, sums = np.linalg.inv(sums[: len(x)]), sums[len(x) :]
-    meat, (score, adjustment), (pearson, fourths) = sums[:-4], sums[-4:-2], sums[-2:, 0]
-    n_rows, dispersion, dof = targets.weight.sum(), 1.0, np.inf
+    # No light row has more of an effect's variance than its leverage.
+    totals = (effects * shown).sum(axis=0)
+    shares = np.array([totals, sums.squared_shares + _LIGHT * totals**2])
+    dispersion, dof = 1.0, np.inf
     if firth.has_free_scale:
-        dispersion = max(pearson / (dof := n_rows - len(x)), 1e-100)
-    # No row has more of an effect's variance than its leverage.
-    shares = np.outer([1.0, leverage], np.ones(1 + len(x)))
-    moments = np.array([n_rows, pearson, fourths])
-    sandwich = RowSandwich(meat / (1.0 - len(x) / n_rows), 0.0, shares, moments)
-    step = bread @ (slope := score + dispersion * adjustment)
-    if not (model.likelihood.is_quadratic or step @ slope * variance.max() < _MOVE**2):
-        return None
+        dispersion = max(sums.moments[1] / (dof := n_rows - len(x)), 1e-100)
+    if not model.likelihood.is_quadratic:  # the fit's information is a shrunk mean's
+        bread = np.linalg.inv(sums.information)
+    step = bread @ ([1.0, dispersion] @ sums.pulls)
+    if not model.likelihood.is_quadratic:
+        moves, curvature = rows.map(partial(_moves, model, x, step)).T
+        # Where a row is nearly certain, its move changes little.
+        usual = np.average(curvature, weights=targets.weight)
+        if (moves * np.minimum(curvature / usual, 1.0)).max() > _MOVE:
+            return None
+    sandwich = RowSandwich(sums.meat, 0.0, shares, sums.moments)
     return Solution(x + step, bread, dispersion, dof, n_rows, sandwich, True)
 
 
-def _predictor(
-    model: Parametrisation, x: Array, block: Block, targets: Targets
-) -> Array:
-    return (block.times((model.expansion @ x)[None]) + targets.offset) * (
-        targets.weight > 0
-    )
+def _times(model: Parametrisation, x: Array, block: Block, targets: Targets) -> Array:
+    return block.times((model.expansion @ x)[None]) * (targets.weight > 0)
 
 
-def _bounds(
-    model: Parametrisation, x: Array, bound: Array, block: Block, targets: Targets
+def _moves(
+    model: Parametrisation, x: Array, step: Array, block: Block, targets: Targets
 ) -> Array:
-    """Return each row's most variance, and its information, as two columns."""
-    variance = block.squares_times((model.expansion @ bound)[None])[0]
-    predictor = _predictor(model, x, block, targets)
+    """Return how far each row's predictor moves, and its information."""
+    predictor = _times(model, x, block, targets) + targets.offset * (targets.weight > 0)
     information = model.likelihood.scores(targets.y, predictor).information[0, 0]
-    return np.column_stack([variance * (targets.weight > 0), information])
+    return np.column_stack([abs(_times(model, step, block, targets)[0]), information])
 
 
 def _sums(
-    model: Parametrisation, x: Array, variance: float, block: Block, targets: Targets
-) -> Array:
-    """Stack any new information, the meat, the score, Firth's term and two moments."""
+    model: Parametrisation,
+    x: Array,
+    shown: Array,
+    bound: Array,
+    usual_leverage: float,
+    block: Block,
+    targets: Targets,
+) -> _Sums:
+    """Sum a block. ``shown`` is S times the intercept's row, and then S itself."""
     y, weight, likelihood = targets.y, targets.weight, model.likelihood
-    predictor = _predictor(model, x, block, targets)
+    predictor = _times(model, x, block, targets) + targets.offset * (weight > 0)
     _, (score,), ((information,),) = likelihood.scores(y, predictor)
-    (adjustment,) = likelihood.bias_adjustment(
-        y, predictor, np.full((1, 1, 1), variance)
-    )
-    pulls = [
-        block.transposed_times(weight * each[None]) for each in (score, adjustment)
-    ]
+    most = block.squares_times((model.expansion @ bound)[None])[0] * (weight > 0)
+    usual = usual_leverage * weight.sum() / (weight @ information + 1e-300)
+    variance, size = np.minimum(most, usual), information
+    if not likelihood.is_quadratic:
+        size = np.maximum(size, _LIGHT / _HEAVY)
+    exact = np.flatnonzero(most * size > _LIGHT)
+    Z = model.design(block)[exact] if len(exact) else np.empty((0, len(x)))
+    loadings = Z @ shown
+    variance[exact] = np.einsum("nd,nd->n", Z, loadings[:, 1:])
+    leverage = variance * information
+    reach = leverage if likelihood.is_quadratic else np.maximum(leverage, variance)
+
+    def gram(per_row: Array) -> Array:
+        return block.gram(weight * per_row)[np.ix_(model.basis, model.basis)]
+
+    (adjustment,) = likelihood.bias_adjustment(y, predictor, variance[None, None])
+    pulls = [block.transposed_times(weight * a[None])[0] for a in (score, adjustment)]
     squares = score**2 / np.maximum(information, 1e-100)
-    moments = np.outer([weight @ squares, weight @ squares**2], np.ones(model.width))
-    per_row = [score**2] if likelihood.is_quadratic else [information, score**2]
-    grams = [block.gram(weight * each)[model.basis] for each in per_row]
-    return np.vstack([*grams, *pulls, moments])[:, model.basis]
+    loadings *= loadings
+    return _Sums(
+        0.0 if likelihood.is_quadratic else gram(information),
+        gram(score**2 / (1.0 - np.minimum(leverage, _HEAVY))),
+        np.array(pulls)[:, model.basis],
+        np.array([weight.sum(), weight @ squares, weight @ squares**2]),
+        (weight * information**2)[exact] @ np.square(loadings, out=loadings),
+        int(np.sum(reach > _HEAVY)),
+    )
