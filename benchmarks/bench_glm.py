@@ -146,11 +146,6 @@ def two_classes(data):
     names = "breast_cancer", "phishing_onehot", "german_onehot"
     sets = {name: split(X, y) for name, X, y in datasets(names, data)}
     sets["100,000 x 100"] = split(*simulate("binomial", 125_000))
-    ours, peer = TemperedVBLogisticRegression(**FIXED), LogisticRegression(**NEWTON)
-    print_comparisons(
-        "Fixed prior, against newton-cholesky",
-        [compare(name, ours, peer, each) for name, each in sets.items()],
-    )
     ours, peer = TemperedVBLogisticRegression(), LogisticRegressionCV()
     print_comparisons(
         "Defaults, against LogisticRegressionCV",
