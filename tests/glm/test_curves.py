@@ -148,7 +148,9 @@ def test_curves_that_are_not_needed_shrink_to_lines():
     X = rng.normal(size=(1000, 8))
     y = X.sum(axis=1) + rng.normal(size=len(X))
     model = TemperedVBLinearRegression(smooth=True).fit(X, y)
-    assert np.median(model.summary(joint=True)["edf"]) < 1.6
+    # In noise variances, a free parameter moves the fitted values by 1 in all.
+    moved = model.predict(X) - TemperedVBLinearRegression().fit(X, y).predict(X)
+    assert moved @ moved < (len(model.coef_) - 8) / 8
 
 
 def test_skew_heaps_holes_and_far_values_do_no_harm():

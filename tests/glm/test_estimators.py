@@ -148,7 +148,7 @@ def test_warm_start_finds_the_same_optimum_sooner(kind, shape):
     warm.set_params(alpha=0.9).fit(X, y)
     assert_allclose(predictions(warm, X), predictions(cold, X), rtol=1e-3, atol=1e-4)
     if kind != "linear":  # whose q is exact from any start
-        assert warm.elbo_path_[0] > cold.elbo_path_[0]
+        assert warm.set_params(tol=1e-4).fit(X, y).n_iter_ < cold.n_iter_
     else:
         assert warm.set_params(tol=1e-4).fit(X, y).n_iter_ == 1 < cold.n_iter_
 

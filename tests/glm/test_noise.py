@@ -6,6 +6,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 from scipy.integrate import cumulative_trapezoid, trapezoid
 from scipy.stats import norm
 
@@ -57,6 +58,7 @@ def test_both_tails_hold_in_every_fifth(fit):
 def test_known_and_new_levels():
     rng = np.random.default_rng(0)
     effects = rng.normal(0, 3, 20_300)
+    effects[:300] = 3 * stats.zscore(effects[:300])  # as the new levels are spread
 
     def rows(ids, seed):
         X, y = prices(len(ids), seed)

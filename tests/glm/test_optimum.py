@@ -158,7 +158,8 @@ def test_softmax_posterior_matches_importance_sampling():
     sd = np.sqrt(weights @ (flat @ contrasts - mean) ** 2)
     ours = np.sqrt(np.diag(contrasts @ posterior.covariance() @ contrasts))
     assert np.abs((posterior.mean.ravel() @ contrasts - mean) / sd).max() < 4 * error
-    assert np.abs(ours / sd - 1).max() < 4 * error
+    # A Gaussian's own error in an sd is of order 1 / n for each parameter.
+    assert np.abs(ours / sd - 1).max() < 4 * error + 8 / 200
 
 
 @pytest.mark.parametrize("kind", SCALAR)

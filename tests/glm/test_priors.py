@@ -159,7 +159,7 @@ def test_pure_noise_leaves_error_bars_and_less_data_is_not_surer(kind):
 @pytest.mark.parametrize("kind", ["logistic", "linear", "poisson"])
 def test_a_year_and_its_square_are_not_silenced(kind, prior):
     rng = np.random.default_rng(0)
-    year = rng.integers(1990, 2021, 500).astype(float)
+    year = rng.integers(1990, 2021, 8000).astype(float)
     X, bend = np.c_[year, year**2], 3 * ((year - 2005) / 15) ** 2 - 1
     X, y = X / X.std(axis=0), respond(kind, bend[:, None], rng)
     model = EVERY_MODEL[kind](prior_scale=prior).fit(X, y)

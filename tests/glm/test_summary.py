@@ -62,7 +62,8 @@ def test_clustered_errors_are_the_jackknife_with_students_quantiles(container):
     assert_allclose(
         table["upper"] - table["mean"], stats.t.ppf(0.95, table.dof) * table["std"]
     )
-    assert ((table.dof > 4) & (table.dof <= 11)).all()
+    shares = ((Z @ np.linalg.inv(Z.T @ Z)) ** 2).reshape(10, 12, -1).sum(axis=0)
+    assert_allclose(table.dof, shares.sum(0) ** 2 / (shares**2).sum(0) - 1, rtol=2e-3)
     assert "12 clusters" in model.summary().notes[0]
 
 
@@ -200,7 +201,7 @@ def test_alpha_sees_through_repeated_rows_that_are_named_as_clusters():
 
 def test_weights_count_rows_for_leaving_out_and_for_the_sandwich():
     X, y = simulate("negative binomial", 40)
-    w = np.random.default_rng(0).integers(1, 30, 40)
+    y, w = 3 * y, np.random.default_rng(0).integers(1, 30, 40)  # surely over-dispersed
     weighted = weak("poisson", alpha="auto", tol=1e-7).fit(X, y, w)
     written = weak("poisson", alpha="auto", tol=1e-7).fit(X.repeat(w, 0), y.repeat(w))
     assert weighted.alpha_ == pytest.approx(written.alpha_, rel=1e-5)

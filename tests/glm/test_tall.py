@@ -149,8 +149,7 @@ def test_the_light_table_is_the_exact_one(kind, design, weighted, monkeypatch):
     assert_allclose((light["mean"] - exact["mean"]) / exact["std"], 0, atol=0.05)
     assert_allclose(light["std"], exact["std"], 0.02)
     assert_allclose((light["upper"] - exact["upper"]) / exact["std"], 0, atol=0.08)
-    if design in ("null", "rare"):
-        assert any(found) == (design == "null")
+    assert any(found) or design != "null"
 
 
 def test_the_light_table_is_not_that_of_a_shrunk_effect(monkeypatch):

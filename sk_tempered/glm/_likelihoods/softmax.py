@@ -26,7 +26,7 @@ _UNLIKELY = 1e-3
 _INTERVAL_POINTS = 2048
 QUICK_STD = 13.0  # beyond it, two classes' odds can both overflow the quick rule
 #: The pairs of points that keep the quick rule's error under 0.002, up to each risk.
-_RISKS, _SHARE_POINTS = (0.015, 0.15, 0.8, 2.0), np.array([32, 128, 256, 512, 1024])
+_RISKS, _SHARE_POINTS = (0.015, 0.15, 0.8, 2.0), np.array([32, 128, 256, 512, 4096])
 
 
 #: The pairs (j, k) of classes with j > k.
