@@ -13,7 +13,9 @@ from sk_tempered.metrics import ndcg_scorer
 
 @pytest.mark.parametrize(("n", "threshold"), [(10, None), (3, 2.0), (200, -9.0)])
 def test_equals_scikit_learns_on_the_full_matrix(ratings, model, n, threshold):
-    X, y = ratings.X_test, ratings.y_test
+    # A column that the fit never saw is in no list, but scikit-learn ranks it last.
+    known = np.isin(ratings.X_test[:, 1], ratings.X[:, 1])
+    X, y = ratings.X_test[known], ratings.y_test[known]
     relevant, scores = np.zeros((90, 80)), np.full((90, 80), -1.0)
     relevant[*X.T] = y >= (y.mean() if threshold is None else threshold)
     for row, (columns, values) in enumerate(

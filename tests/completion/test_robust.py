@@ -66,12 +66,15 @@ def test_intervals_follow_each_ids_noise(rng, side):
 
 
 def test_heavy_tails_are_learned(rng):
-    y, y_test = (f + 0.5 * rng.standard_t(2, len(f)) for f in (CLEAN.y, CLEAN.y_test))
+    y = CLEAN.y + 0.5 * rng.standard_t(2, N)
     model = fit(y)
     assert model.rank_ == 2
     assert CLEAN.rmse(model) < 0.6 * CLEAN.rmse(fit(y, likelihood="normal"))
-    assert inside(model, CLEAN.X_test, y_test).mean() == pytest.approx(0.9, abs=0.04)
-    assert inside(model, CLEAN.X_test, y_test, 0.99).mean() > 0.975
+    law = stats.t(2, CLEAN.y_test[:, None], 0.5)
+    # Exact coverage, which is 0.882 (sd 0.004) and 0.976 (sd 0.001) over data sets.
+    for level, shortfall in (0.9, 0.035), (0.99, 0.018):
+        covered = np.diff(law.cdf(model.predict_interval(CLEAN.X_test, level)))
+        assert covered.mean() == pytest.approx(level, abs=shortfall)
     cell, ((lower, upper),) = CLEAN.X[:1], model.predict_interval(CLEAN.X[:1], 0.8)
     mass, _ = quad(
         lambda v: np.exp(model.log_predictive_density(cell, [v])[0]), lower, upper

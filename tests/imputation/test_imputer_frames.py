@@ -202,7 +202,12 @@ def test_in_a_pipeline_with_indicators():
         (OneHotEncoder(), ["ward", "sex"]), remainder="passthrough"
     )
     pipeline = make_pipeline(imputer, encoder, LinearRegression())
-    assert pipeline.fit(table, TRUTH["score"]).score(table, TRUTH["score"]) > 0.6
+    y, complete = TRUTH["score"], TRUTH[list(table)]
+    best = (
+        make_pipeline(encoder, LinearRegression()).fit(complete, y).score(complete, y)
+    )
+    # The holes hide a fifth of the cells, and the other columns tell some of that.
+    assert pipeline.fit(table, y).score(table, y) > 0.8 * best
     filled = imputer.set_output(transform="pandas").transform(table)
     assert list(filled) == [*table, *(f"missingindicator_{name}" for name in table)]
 

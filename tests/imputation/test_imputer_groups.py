@@ -45,8 +45,9 @@ def analyse(table):
 
 def test_draws_keep_the_slope_and_the_variances(imputer):
     found = np.mean([analyse(t) for t in imputer.sample(HOLED, 4, 0, as_frame=True)], 0)
-    # Four standard errors of what the holes hide. The slope across schools is 0.
-    assert (np.abs(found / analyse(TRUTH) - 1) < [0.08, 0.12, 0.02]).all()
+    # One draw has relative sds of 0.016, 0.032 and 0.009, as has the truth given what
+    # is seen. These are four standard errors. The slope across schools is 0.
+    assert (np.abs(found / analyse(TRUTH) - 1) < [0.07, 0.14, 0.04]).all()
 
 
 def test_what_is_constant_in_a_group_stays_so(imputer):

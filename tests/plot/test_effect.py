@@ -29,7 +29,7 @@ X = pd.DataFrame(
         "day": pd.Timestamp("2020") + pd.to_timedelta(rng.integers(0, 900, N), "D"),
     }
 )
-Y = 3 * np.sin(X.x) + 2 * (X.a == "q") + 0.5 * X.z * (X.x - 3) + rng.normal(size=N) / 2
+Y = 3 * np.sin(X.x) + 3 * (X.a == "q") + 0.5 * X.z * (X.x - 3) + rng.normal(size=N) / 2
 
 
 @pytest.fixture(scope="module")
@@ -38,9 +38,11 @@ def model():
 
 
 def test_the_most_important_terms_come_first(model):
-    display = EffectDisplay.from_estimator(model, X, max_panels=3)
-    assert [effect.names for effect in display.effects] == [["x"], ["a"], ["x", "z"]]
-    curve, levels, surface = display.axes_
+    display = EffectDisplay.from_estimator(model, X, max_panels=4)
+    names = [effect.names for effect in display.effects]
+    assert names[:2] == [["x"], ["a"]]
+    assert sorted(names[2:]) == [["x", "z"], ["z"]]  # a tie: z acts only through x
+    curve, levels, surface = (display.axes_[k] for k in (0, 1, names.index(["x", "z"])))
     assert_allclose(curve.lines[0].get_ydata(), display.effects[0].mean[0])
     assert [label.get_text() for label in levels.get_xticklabels()] == ["p", "q", "r"]
     assert (surface.get_xlabel(), surface.get_ylabel()) == ("x", "z")

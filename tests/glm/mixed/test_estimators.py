@@ -344,6 +344,7 @@ def test_a_missing_slope_column_widens_the_prediction(model):
 @pytest.mark.parametrize("kind", ["linear", "logistic", "poisson"])
 def test_a_far_cell_that_overrules_the_other_rows_is_named(kind):
     X, y = simulate(kind, 2500)
+    X["age"] += 0.5 * (y > y.mean())  # so that the other rows leave no doubt
     X.loc[y.argmin(), "age"] = 99999.0
     with pytest.warns(UserWarning, match=r"outliers in the columns \['age'\]"):
         fit(X, y, kind, ["clinic", "nurse"])

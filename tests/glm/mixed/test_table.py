@@ -132,7 +132,15 @@ def test_with_very_few_levels_the_rows_are_the_units():
     y, counts = rng.normal(X["level"], X["x"] ** 2), rng.integers(1, 4, 300)
     found = rows(fit(X, y, "linear", ["level"], counts))
     plain = fit(X.astype({"level": str}), y, "linear", None, counts)
-    assert_allclose(found.loc["x"], rows(plain).loc["x"], 0.03, 0.003)
+    expected = rows(plain)
+    assert_allclose(found.loc["x", "std"], expected.loc["x", "std"], 0.03)
+    assert_allclose(half_width(found, "x"), half_width(expected, "x"), 0.03)
+    # Only one of the fits shrinks the levels, so the slopes differ a little.
+    assert_allclose(
+        found.loc["x", "mean"],
+        expected.loc["x", "mean"],
+        atol=found.loc["x", "std"] / 5,
+    )
     assert found.loc["x", "std"] > 1.5 * plain.coef_std_[0]
 
 
