@@ -30,6 +30,7 @@ N_DRAWS = 40_000
 @pytest.mark.parametrize("kind", ["logistic", "softmax"])
 def test_draws_agree_with_the_posterior_and_its_predictions(kind, family, shape):
     X, y = simulate(kind, *shape)
+    y[:3] = [0, 1, 2 * (kind == "softmax")]  # a few rows may lack a class
     model = MODELS[kind](family=family, prior_scale=0.5).fit(X, y)
     posterior, error = model.posterior_, 5 / np.sqrt(N_DRAWS)
     draws = posterior.sample(N_DRAWS, random_state=0)
@@ -52,7 +53,7 @@ def test_draws_agree_with_the_posterior_and_its_predictions(kind, family, shape)
 
 @pytest.mark.parametrize("kind", ["linear", "poisson"])
 def test_regressors_predictive_law_matches_simulation(kind):
-    X, y = simulate(kind, 15)
+    X, y = simulate(kind, 40)  # enough that no mean count is capped
     model, rng = MODELS[kind](prior_scale=1.0).fit(X, y), np.random.default_rng(0)
     predictors = model.posterior_.sample(N_DRAWS, rng) @ np.c_[np.ones(4), X[:4]].T
     if kind == "linear":

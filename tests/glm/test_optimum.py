@@ -250,6 +250,7 @@ def refit_without_each_row(model, X, y):
 
 def test_a_vanishing_noise_ends_in_one_place_in_any_row_order():
     X, y = simulate("linear", 15, 25)
+    y *= 0.1 / y.std()  # less than the prior expects, so no noise is needed
     for seed in range(5):
         order = np.random.default_rng(seed).permutation(15)
         model = TemperedVBLinearRegression(prior_scale=0.5).fit(X[order], y[order])

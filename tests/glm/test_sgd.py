@@ -28,6 +28,8 @@ def assert_same_posterior(got, expected, n_steps):
 )
 def test_reaches_the_deterministic_optimum(kind, family):
     X, y = simulate(kind, 300)
+    if family != "full":  # whose sds are a fair unit only for uncorrelated columns
+        X = 300**0.5 * np.linalg.qr(X - X.mean(axis=0))[0]
     settings = {"alpha": 0.5, "family": family, "prior_scale": 1.0}
     exact = MODELS[kind](**settings).fit(X, y)
     model = MODELS[kind](**settings, solver="sgd", max_iter=5000, random_state=0)

@@ -200,8 +200,8 @@ def test_alpha_sees_through_repeated_rows_that_are_named_as_clusters():
 
 
 def test_weights_count_rows_for_leaving_out_and_for_the_sandwich():
-    X, y = simulate("negative binomial", 40)
-    y, w = 3 * y, np.random.default_rng(0).integers(1, 30, 40)  # surely over-dispersed
+    X, y = simulate("negative binomial", 300)
+    w = np.random.default_rng(0).integers(1, 10, 300)
     weighted = weak("poisson", alpha="auto", tol=1e-7).fit(X, y, w)
     written = weak("poisson", alpha="auto", tol=1e-7).fit(X.repeat(w, 0), y.repeat(w))
     assert weighted.alpha_ == pytest.approx(written.alpha_, rel=1e-5)

@@ -21,7 +21,7 @@ from sk_tempered.glm._inference.sandwich import RowSandwich
 from sk_tempered.glm._inference.scores import Parametrisation
 
 _LIGHT = 0.005  # the leverage below which a row's variance is taken as the usual one
-_HEAVY = 0.3  # the leverage, or a predictor's variance, that one step can't deal with
+_HEAVY = 0.15  # the leverage, or a predictor's variance, that one step can't deal with
 _MOVE = 0.05  # the most that the step may move a predictor
 
 
