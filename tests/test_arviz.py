@@ -43,10 +43,13 @@ def pointwise_loo(data):
     return np.asarray(result.elpd_i if hasattr(result, "elpd_i") else result.loo_i)
 
 
-def assert_loo_is(expected, data):
-    """Allow 5 Monte Carlo errors, and a tenth of what leaving a row out changes."""
+def assert_loo_is(expected, data, power=1.0):
+    """Allow 5 Monte Carlo errors, and a tenth of what leaving a row out changes.
+
+    The errors are those of the whole log-likelihood, which is exported times ``power``.
+    """
     spread = data.log_likelihood["y"].std(["chain", "draw"]).to_numpy()
-    allowed = 5 * spread / np.sqrt(4000) + 0.1 * spread**2 + 0.005
+    allowed = 5 * spread / power / np.sqrt(4000) + 0.1 * spread**2 + 0.005
     assert (np.abs(pointwise_loo(data) - expected) < allowed).all()
 
 
@@ -70,7 +73,8 @@ def test_loo_is_the_models_own(model, X, y, given):
     model = clone(model).fit(X, y, **given)
     repeats = given.get("sample_weight", 1)
     data = export(model, X, y, **given)
-    assert_loo_is(model.loo_lpd_.repeat(repeats), data)
+    alpha = model.alpha_ if hasattr(model, "alpha_") else model.alpha
+    assert_loo_is(model.loo_lpd_.repeat(repeats), data, alpha)
     assert (data.observed_data["y"] == y[data.constant_data["row"]]).all()
 
 
@@ -90,7 +94,9 @@ def test_fractional_weights_export_each_row_once():
     model = Linear().fit(X, VALUES, WEIGHTS / 2)
     with pytest.warns(UserWarning, match="unweighted"):
         data = export(model, X, VALUES, WEIGHTS / 2)
-    assert_loo_is(model.loo_lpd_[WEIGHTS > 0], data)
+    assert_loo_is(
+        model.loo_lpd_[WEIGHTS > 0], data, (WEIGHTS[WEIGHTS > 0] / 2).clip(max=1)
+    )
 
 
 def test_the_log_likelihood_is_that_of_the_exported_draws():
@@ -105,7 +111,7 @@ def test_the_log_likelihood_is_that_of_the_exported_draws():
 
 def test_softmax_is_exported_as_departures_from_the_mean():
     model = Logistic(prior_scale=10.0).fit(X, GRADES)
-    data, table = export(model, X, GRADES), model.summary().to_frame()
+    data, table = export(model, X, GRADES), model.summary(shrunk=True).to_frame()
     for label in "abc":
         draws = data.posterior["coef"].sel({"class": label, "feature": "dose"})
         mean, std = table.loc[f"{label}: dose", ["mean", "std"]]
@@ -150,7 +156,9 @@ def test_names_come_through_pipelines_and_searches(step, names):
     search = GridSearchCV(pipeline, grid, cv=2).fit(X, VALUES)
     data = export(search, X, VALUES)
     assert data.posterior["feature"].to_numpy().tolist()[:4] == names
-    assert_loo_is(search.best_estimator_[-1].loo_lpd_, data)
+    assert_loo_is(
+        search.best_estimator_[-1].loo_lpd_, data, *search.best_params_.values()
+    )
 
 
 def test_the_gibbs_classifier_has_a_posterior_and_no_likelihood():

@@ -123,7 +123,8 @@ def test_weights_are_routed_in_a_dict_of_metrics(scorer, weighted):
 
 
 def test_a_weighted_search_over_a_dict_of_metrics_without_routing():
-    X, y = simulate("logistic")
+    X, _ = simulate("logistic")
+    y = X[:, 0] > np.median(X[:, 0])  # so clear that tempering can only lose
     search = GridSearchCV(
         TemperedVBLogisticRegression(),
         {"alpha": [0.01, 1.0]},

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
+from scipy.stats import norm
 
 from sk_tempered.plot import IndividualFitDisplay, PredictiveCheckDisplay, TraceDisplay
 from tests.saem.nonlinear.studies import decay, make, simulate
@@ -50,13 +51,15 @@ def test_a_curve_that_sums_doses_is_not_shown_copies_of_them():
 
 
 def test_the_check_passes_the_right_model_and_fails_a_wrong_one(model):
-    def share_inside(model):
+    def misfit(model):
+        """Return the root mean square of the gaps, in standard errors."""
         display = PredictiveCheckDisplay.from_estimator(model, X, y, x="time")
         lower, upper = np.moveaxis(display.bands, -1, 0)
-        return np.mean((lower <= display.observed) & (display.observed <= upper))
+        errors = (upper - lower) / (2 * norm.ppf(0.95))
+        return np.mean(((display.observed - (lower + upper) / 2) / errors) ** 2) ** 0.5
 
-    straight = make(lambda X, top, rate: top - rate * X["time"], random=["top"])
-    assert share_inside(model) > 0.75 > 0.65 > share_inside(straight.fit(X, y))
+    hasty = make(lambda X, top: decay(X, top, 1), {"top": 5}, random=None, positive=[])
+    assert 0.4 < misfit(model) < 1.8 < misfit(hasty.fit(X, y))
 
 
 def test_equal_values_share_a_bin(model):

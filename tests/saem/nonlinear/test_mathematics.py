@@ -49,21 +49,23 @@ def test_standard_errors_are_near_those_of_the_exact_likelihood(study):
 
     def curvature(a, b):
         corners = [theta + a + b, theta + a - b, theta - a + b, theta - a - b]
-        return np.dot(
-            [studies.log_likelihood(X, y, t) for t in corners], [-1, 1, 1, -1]
-        )
+        return np.dot([-1, 1, 1, -1], [studies.by_subject(X, y, t) for t in corners])
 
-    hessian = np.zeros((6, 6))
+    hessians = np.zeros((6, 6, 120))
     for i, j in zip(*np.tril_indices(6), strict=True):
-        hessian[i, j] = hessian[j, i] = curvature(steps[i], steps[j]) * 50**2 / 4
-    inverse = np.linalg.inv(hessian)
+        hessians[i, j] = hessians[j, i] = curvature(steps[i], steps[j]) * 50**2 / 4
+    inverse = np.linalg.inv(hessians.sum(axis=2))
     ups, downs = (
         [studies.by_subject(X, y, theta + s) for s in k * steps] for k in (1, -1)
     )
     influences = inverse @ np.subtract(ups, downs) * 50 / 2
     exact, sandwich = inverse.diagonal().copy(), np.sum(influences**2, axis=1)
     exact[3:] = np.maximum(exact, sandwich * 121 / 118)[3:]  # the three sds
-    assert_allclose(exact**0.5, 1, atol=0.15)
+    assert_allclose(exact[:3] ** 0.5, 1, atol=0.05)
+    # The sds have the expected information, about which the observed one scatters.
+    shares = np.einsum("ka,abi,kb->ki", inverse, hessians, inverse)
+    scatter = 120**0.5 * shares.std(axis=1) / shares.sum(axis=1)
+    assert (abs(np.log(exact)) < 3 * scatter)[3:].all()
 
 
 def test_each_subject_gets_its_conditional_law(study):
@@ -76,7 +78,10 @@ def test_each_subject_gets_its_conditional_law(study):
     assert (abs(model.subject_parameters_["rate"] - mean) < 0.05 * std).all()
     # The fit adds the population's uncertainty, which the quadrature leaves out.
     assert 1 < np.median(model.subject_std_["rate"] / std) < 1.1
-    assert (model.subject_std_["rate"] > 0.95 * std).all()
+    # Quasi-random draws beat the error of as many independent ones, which tails raise.
+    kurtoses = np.sum(weights * (rates - mean) ** 4, axis=0) / std**4
+    error = np.sqrt((kurtoses - 1) / (4 * 1024))
+    assert (model.subject_std_["rate"] > (1 - 2 * error) * std).all()
     assert_allclose(model.subject_parameters_["top"], model.parameters_["top"])
     assert_allclose(model.subject_std_["top"], model.standard_errors_["top"])
 
@@ -85,7 +90,11 @@ def test_predictions_for_known_and_new_subjects(study):
     X, y, model, theta = study
     rows = X.groupby("id").head(1).head(12).assign(time=2.5)
     known = softmax(studies.log_joint(X, y, theta), axis=0)[:, :12]
-    new = np.exp(studies.LOG_PRIOR)[:, None].repeat(12, axis=1)
+    # A new subject's rate also has the error of a regression line at its weight.
+    weight = X.groupby("id")["weight"].first().to_numpy()
+    reach = np.hypot(weight.std(), weight[:12] - weight.mean())
+    spread = np.hypot(1, reach * model.standard_errors_["rate:weight"] / theta[3])
+    new = softmax(norm.logpdf(studies.GRID[:, None], scale=spread), axis=0)
     rows = pd.concat([rows.assign(id=-1), rows])
     weights, laws = np.hstack([new, known]), norm(*studies.row_moments(rows, *theta))
 
@@ -196,9 +205,10 @@ def test_covariates_within_subjects_cost_the_rows_degrees_of_freedom():
 
 def two_levels(correlation, noise):
     """Fit 40 subjects whose two levels are each measured twice."""
-    rng = np.random.default_rng(0)
-    levels = rng.multivariate_normal([0, 0], [[1, correlation], [correlation, 1]], 40)
-    y = rng.normal(levels.repeat(2), noise)
+    # They lie on an ellipse, since heavy tails would widen the intervals.
+    angles = np.linspace(0, 2 * np.pi, 40, endpoint=False)
+    levels = 2**0.5 * np.cos(np.c_[angles, angles + np.arccos(correlation)])
+    y = np.random.default_rng(0).normal(levels.repeat(2), noise)
     X = np.c_[np.divmod(np.arange(160) // 2, 2)]
     model = NonlinearMixedSAEM(
         lambda X, a, b: np.where(X[:, 1], b, a),

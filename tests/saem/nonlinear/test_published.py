@@ -48,8 +48,9 @@ def test_the_guess_decides_between_mirror_images():
 
 
 def test_a_far_likelier_mirror_image_is_a_warning():
+    # The guess is near enough to the divide that some of the starts cross it.
     with pytest.warns(ConvergenceWarning, match="same curve has ka=1.*Start there"):
-        fit_theophylline((0.1, 2, 2), random=["ka", "CL"], n_starts=20)
+        fit_theophylline((0.3, 5, 2.5), random=["ka", "CL"], n_starts=20)
 
 
 def test_orange():

@@ -137,9 +137,8 @@ def test_simulated_studies(fitted):
     right = rows.rvs(random_state=rng).clip(case.lower, case.upper).T
     samples = model.sample_y(X, 50, random_state=0)
     for time in 0, 4:
-        assert (
-            stats.ks_2samp(samples[time::5].ravel(), right[time::5].ravel())[1] > 1e-4
-        )
+        ours, theirs = samples[time::5].ravel(), right[time::5].ravel()
+        assert stats.ks_2samp(ours, theirs, method="asymp").pvalue > 1e-4
 
 
 def test_how_a_censored_value_is_written_makes_no_difference():

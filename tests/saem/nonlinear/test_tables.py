@@ -151,9 +151,10 @@ def test_the_rounding_noise_of_components_in_float32_is_constant():
 def test_far_cells_that_agree_give_the_fit_without_them():
     # At any positive slope this subject has nothing left, as its readings say.
     model = make(covariates={"rate": "weight"})
-    far = model.fit(CODED, np.where(ONE_SUBJECT, -0.7, y)).summary()
-    assert np.isfinite(model.subject_std_["rate"]).all()
     clean = model.fit(X[~ONE_SUBJECT], y[~ONE_SUBJECT]).summary()
+    reading = -model.noise_std_["constant"]  # which leaves the noise as it is
+    far = model.fit(CODED, np.where(ONE_SUBJECT, reading, y)).summary()
+    assert np.isfinite(model.subject_std_["rate"]).all()
     assert (abs(far["mean"] - clean["mean"]) < 0.2 * clean["std"])[:4].all()
     assert_allclose(far["std"][:4], clean["std"][:4], rtol=0.1)
 
@@ -186,8 +187,9 @@ def test_but_not_replicates_that_agree_by_rounding():
 
 
 def test_a_fit_through_every_row_is_not_taken_for_a_precise_one():
+    table = pd.DataFrame({"id": [0, 1, 1], "time": [2.0, 1.0, 3.0]})
     with pytest.warns(ConvergenceWarning, match="pass through every distinct row"):
-        make().fit(X[:3], y[:3])
+        make().fit(table, [2.0, 7.0, 3.5])
 
 
 def test_ids_that_floats_have_merged_are_named():
