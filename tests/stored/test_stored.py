@@ -46,9 +46,15 @@ def test_every_released_estimator_has_a_stored_model():
 @each_stored
 def test_released_models_open_whole(path):
     model, X, y, expected = load(path).values()
-    assert_allclose(zoo.outputs(model, X), expected, rtol=1e-7, atol=1e-9)
+    # Since 0.5.0, a softmax model sums its shares in single precision.
+    is_single = path.stem == "softmax" and path.parent.name >= "0.5"
+    assert_allclose(zoo.outputs(model, X), expected, 1e-5 if is_single else 1e-7, 1e-9)
     assert set(vars(model)) >= set(vars(clone(model).fit(X, y)))
-    if hasattr(model, "partial_fit") and not model.random_effects:
+    if getattr(model, "smooth", False) or getattr(model, "formula", None):
+        # More rows let a curve bend more, so its posterior need not narrow.
+        again = zoo.outputs(model.partial_fit(X, y), X)
+        assert 0 < np.median(abs(again[0] - expected[0]) / expected[1]) < 0.25
+    elif hasattr(model, "partial_fit") and not model.random_effects:
         before = np.linalg.det(model.posterior_.covariance())
         model.set_params(prior_scale=model.prior_scale_).partial_fit(X, y)
         assert np.linalg.det(model.posterior_.covariance()) < before

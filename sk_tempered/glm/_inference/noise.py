@@ -82,8 +82,9 @@ def _learn(rows: Residuals, noise_variance: float) -> Learned | None:
     curves = NoiseCurves.flat(rows, noise_variance)
     basis, shape = curves.basis(*rows[:2]), curves.coefficients.shape
     group = (2 * np.arange(4)[:, None] + (np.arange(shape[1]) > 0)).ravel()
-    # A line is off by no more than its predictions vary.
-    reach = np.ptp(curves.knots) / np.sqrt(noise_variance)
+    # A line is off by no more than its predictions vary, nor than a few residuals. A
+    # steeper centre could read a row's own error from its slight pull on its level.
+    reach = min(np.ptp(curves.knots) / np.sqrt(noise_variance), 15.0)
     largest = np.array([1.0, 0.2 * reach + 1e-4, 2.0, 1.0, 1.0, 0.5, 1.0, 0.3]) ** 2
     prior = np.minimum(_START**2 * np.tile([4.0, 1.0], 4), largest)
 
