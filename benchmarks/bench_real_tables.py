@@ -71,7 +71,7 @@ def is_accepted(column, y):
         return True
     try:
         with warnings.catch_warnings(action="ignore"):
-            sk.TemperedVBLinearRegression().fit(column[:400], y[:400])
+            sk.TemperedVBLinearRegression().fit(column, y)
     except ValueError:
         return False
     return True
