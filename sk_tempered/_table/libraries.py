@@ -115,11 +115,6 @@ def as_frame(X: Any) -> Frame | None:
     return None
 
 
-def column_names(data: Any) -> list[Any] | None:
-    """Return a frame's labels, and None for anything else."""
-    return list(frame.labels()) if (frame := as_frame(data)) else None
-
-
 def refuse_lazy(data: Any, name: str) -> None:
     """Refuse a query that has yet to be run, such as a polars LazyFrame."""
     if hasattr(type(data), "collect"):
