@@ -176,8 +176,9 @@ class RobustSetup(NormalSetup):
         gross = find_outliers(entries, residuals, self.reference).gross
         precision, errors = scales.precision(entries), residuals**2
         errors += variance
+        pull = self._pull(errors, scales.variance, dof, gross)
         errors *= precision
-        discounted, pull = self._discounted(errors, dof, gross)
+        discounted = self._discounted(errors, dof, gross)
         del errors
         weights = np.array(entries.weights) if len(gross) else entries.weights
         weights[gross] = residuals[gross] = 0.0
@@ -204,16 +205,21 @@ class RobustSetup(NormalSetup):
         set_aside = gross if pull > _WORTH_A_REFIT else None
         return Outcome(distribution, scales, noise_variance, discounted, set_aside)
 
-    def _discounted(
-        self, errors: Array, dof: float, gross: Array
-    ) -> tuple[Array, float]:
-        """Return the outliers, and the pull on the fit of those misjudged before it."""
-        trust, weights = student.trust(errors, dof), self.entries.weights
-        changed = np.setxor1d(gross, self.gross)
-        pull = weights[changed] @ (trust[changed] * errors[changed]) / weights.sum()
+    def _pull(self, errors: Array, variance: float, dof: float, gross: Array) -> float:
+        """Return the pull on the fit of the entries that were misjudged before it.
+
+        The ids' own scales are left out, since an outlier widens those of its cell.
+        """
+        changed, weights = np.setxor1d(gross, self.gross), self.entries.weights
+        errors = errors[changed] / variance
+        return weights[changed] @ (student.trust(errors, dof) * errors) / weights.sum()
+
+    def _discounted(self, errors: Array, dof: float, gross: Array) -> Array:
+        """Return the entries that had little weight, the furthest first."""
+        trust = student.trust(errors, dof)
         trust[np.intersect1d(gross, self.gross)] = 0.0
         listed = np.flatnonzero(trust < _DISCOUNTED)
-        return listed[np.argsort(-errors[listed])], float(pull)
+        return listed[np.argsort(-errors[listed])]
 
 
 @dataclass(frozen=True, eq=False)

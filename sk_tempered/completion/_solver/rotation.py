@@ -12,8 +12,6 @@ from sk_tempered._typing import Array
 from sk_tempered.completion._solver.moments import FACTORS, Moments
 from sk_tempered.completion._solver.prior import Hyperprior
 
-_DOMINANT = 100.0
-
 
 def best_basis(
     scatters: Sequence[Array],
@@ -24,13 +22,17 @@ def best_basis(
     """Return the maps of the rows' and the columns' vectors, strongest factor first."""
     maps = [np.eye(len(scatter)) for scatter in scatters]
     balanced = _balance([s[FACTORS, FACTORS] for s in scatters], shape, hyperprior)
+    shared = np.diag(scatters[0] + scatters[1])[FACTORS]
+    variances = hyperprior.variance(shared, sum(shape))
     for side in np.flatnonzero(has_bias).tolist():
-        # What the factors predict of a bias moves into the other side's factor means.
-        scatter = scatters[side]
-        factors = np.trace(scatter[FACTORS, FACTORS])
-        if scatter[side, side] > _DOMINANT * factors:
-            continue  # those means would grow so large that their prior would object
-        slope = np.linalg.solve(scatter[FACTORS, FACTORS], scatter[FACTORS, side])
+        # What the factors predict of a bias moves into the other side's factor means,
+        # as far as the prior of those means allows.
+        scatter, other = scatters[side], scatters[1 - side]
+        cost = hyperprior.variance(scatter[side, side], shape[side]) / variances
+        slope = np.linalg.solve(
+            scatter[FACTORS, FACTORS] + np.diag(cost * other[side, side]),
+            scatter[FACTORS, side] - cost * other[FACTORS, side],
+        )
         shear = np.zeros_like(scatter)
         shear[FACTORS, side] = slope
         maps[side] -= maps[side] @ shear
