@@ -206,4 +206,7 @@ def test_random_effects_are_drawn_with_the_fixed_ones():
     expected = stats.poisson.logpmf(y[0], YEARS[0] * np.exp(log_mean))
     assert_allclose(data.log_likelihood["y"][..., 0], expected, atol=1e-8)
     assert "sd(dose | clinic)" in arviz.summary(data, kind="stats").index
-    assert pointwise_loo(data).mean() == pytest.approx(model.loo_lpd_.mean(), abs=0.02)
+    # With six clinics both are rough, and refitting gives a value between them.
+    fitted = model.log_predictive_density(table, y).mean()
+    costs = fitted - pointwise_loo(data).mean(), fitted - model.loo_lpd_.mean()
+    assert costs[1] < costs[0] < 1.75 * costs[1]

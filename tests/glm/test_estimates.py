@@ -60,7 +60,7 @@ def test_the_estimate_is_the_mode_under_jeffreyss_prior(n_classes, separated):
 
     summary = Logistic().fit(X, y).summary(reference=0)
     best = optimize.minimize(loss, 0.9 * summary["mean"], tol=1e-9).x
-    assert_allclose(summary["mean"], best, atol=1e-3 * summary["std"].min())
+    assert_allclose((summary["mean"] - best) / summary["std"], 0, atol=1e-3)
     weak = Logistic(prior_scale="weak").fit(X, y)
     assert_allclose(weak.summary()["mean"].reshape(-1, 3)[:, 1:], weak.coef_, atol=1e-4)
 

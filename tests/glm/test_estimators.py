@@ -110,7 +110,7 @@ def test_ten_batches_predict_as_well_as_one_fit(prior_scale):
     assert abs(np.mean(gaps)) < 0.01
 
 
-def test_linear_batches_also_learn_the_scales_of_one_fit():
+def test_linear_batches_also_learn_the_scales_of_one_fit(normal_noise):
     X, y = simulate("linear")
     stream = TemperedVBLinearRegression(prior_scale="shared", tol=1e-8)
     for rows in np.split(np.arange(80), [1, 3, 40]):

@@ -57,15 +57,16 @@ def test_both_tails_hold_in_every_fifth(fit):
 
 def test_known_and_new_levels():
     rng = np.random.default_rng(0)
-    effects = rng.normal(0, 3, 20_300)
-    effects[:300] = 3 * stats.zscore(effects[:300])  # as the new levels are spread
+    effects = rng.normal(0, 2, 20_300).clip(-5, 5)
+    effects[:300] = stats.norm.ppf((np.arange(300) + 0.5) / 300, 0, 2).clip(-5, 5)
 
     def rows(ids, seed):
-        X, y = prices(len(ids), seed)
-        return np.column_stack([X, ids]), y + effects[ids]
+        X = (rng := np.random.default_rng(seed)).uniform(size=(len(ids), 2))
+        mean = 5 + X @ [9, 4] + effects[ids]
+        return np.column_stack([X, ids]), mean * rng.gamma(12, 1 / 12, len(ids))
 
     model = TemperedVBLinearRegression(random_effects=[2])
-    model.fit(*rows(np.arange(4500) % 300, 0))
+    model.fit(*rows(np.arange(4500) % 300, 3))
     assert_each_tail_holds(model, *rows(np.arange(20_000) % 300, 1), tolerance=0.035)
     assert_each_tail_holds(model, *rows(300 + np.arange(20_000), 2), tolerance=0.035)
 

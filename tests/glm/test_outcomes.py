@@ -11,6 +11,7 @@ from scipy import optimize, stats
 from scipy.special import expit, logit
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import KFold, cross_val_score
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import sk_tempered as sk
 from sk_tempered import HurdleRegressor, average_effect, lpd_scorer, to_arviz
@@ -134,9 +135,10 @@ def test_a_fit_finds_the_truth_and_predicts_as_it_does(name, sd):
     )
     if is_classifier(model):
         assert_allclose(model.predict_proba(X).sum(axis=1), 1, atol=1e-8)
-        low, high = model.predict_proba_interval(X[:100], 0.999).T
+        low, high = logit(model.predict_proba_interval(X[:100], 0.6827).T)
         truth = np.exp([source.logpdf(np.full(3000, k))[:100] for k in range(5)])
-        assert ((low < truth) & (truth < high)).mean() > 0.9
+        errors = (2 * logit(truth) - low - high) / (high - low)  # in sds
+        assert np.mean(abs(errors) < 4.5) > 0.95
     else:
         mean, std = model.predict(X, return_std=True)
         assert np.median(abs(mean / source.mean() - 1)) < (0.3 if sd else 0.15)
@@ -358,3 +360,16 @@ def test_a_hurdle_takes_clusters_its_own_classifier_and_labels_seen_only_at_zero
 def test_what_a_model_cannot_take_is_refused(model, y, message):
     with pytest.raises((ValueError, TypeError), match=message):
         model.fit(np.arange(6.0)[:, None], y)
+
+
+def test_intervals_of_grades_know_that_cutpoints_and_effects_grow_together():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 2))
+    y = np.digitize(rng.logistic(X @ [3.0, -2.0]), [-4, 0, 1.5, 4.5])
+    peer = OrderedModel(y, X, distr="logit").fit(method="bfgs", disp=False)
+    rows = np.array([[-1.0, 0.5], [0.0, 0.0], [0.5, 0.0], [1.0, -1.0]])
+    thetas = rng.multivariate_normal(peer.params, peer.cov_params(), 4000)
+    draws = [peer.model.predict(theta, rows) for theta in thetas]
+    ends = Ordinal().fit(X, y).predict_proba_interval(rows)
+    widths = np.ptp(np.quantile(draws, [0.05, 0.95], axis=0), axis=0)
+    assert_allclose(np.ptp(ends, axis=2), widths, rtol=0.1)

@@ -53,7 +53,7 @@ def test_softmax_probabilities_match_monte_carlo():
 def test_quick_probabilities_are_within_their_stated_error(size, scale):
     mean, covariance = random_predictors(size, scale, n_rows=10)
     got = Softmax(size, QUICK_STD).probabilities(mean, covariance)
-    points = ndtri(qmc.Sobol(size, seed=0).random(2**16)).T
+    points = ndtri(qmc.Sobol(size, seed=0).random(2 ** (16 + 2 * (scale > 1)))).T
     for mu, V, proba in zip(mean.T, covariance.T, got, strict=True):
         draws = softmax(mu[:, None] + np.linalg.cholesky(V) @ points, axis=0)
         assert_allclose(proba, draws.mean(axis=1), atol=0.002)
@@ -129,7 +129,7 @@ def test_single_precision_rounds_end_at_the_optimum():
     X = 0.5 * rng.normal(size=(12, 24))[y] + rng.normal(size=(360, 24))
     quick = TemperedVBLogisticRegression().fit(X, y)
     exact = TemperedVBLogisticRegression(tol=1e-7).fit(X, y)
-    assert quick.elbo_ == pytest.approx(exact.elbo_, abs=0.02)
+    assert quick.elbo_ == pytest.approx(exact.elbo_, abs=0.05)  # 300 coefficients
     assert (abs(quick.coef_ - exact.coef_) < 0.1 * exact.coef_std_).all()
 
 

@@ -35,7 +35,8 @@ def test_faint_components_are_set_apart():
 
 
 def test_calibration_draws_the_coverage():
-    pipeline = make_pipeline(VBMatrixCompletion(clip=False)).fit(DATA.X, DATA.y)
+    model = VBMatrixCompletion(likelihood="normal", clip=False)
+    pipeline = make_pipeline(model).fit(DATA.X, DATA.y)
     display = IntervalCalibrationDisplay.from_estimator(
         pipeline, DATA.X_test, DATA.y_test, levels=[0.9545, 0.6827]
     )

@@ -122,7 +122,10 @@ class TemperedVBOrdinalRegression(VBClassifier):
         return super()._prior_choice()
 
     def _store(self, outcome: Outcome, choice: PriorChoice) -> None:
-        super()._store(outcome._replace(fit=with_spread(outcome.fit)), choice)
+        sites, weight = outcome.result.row_sites, outcome.result.rows.targets.weight
+        assert sites is not None
+        fit = with_spread(outcome.fit, sites.mean[weight > 0])
+        super()._store(outcome._replace(fit=fit), choice)
         self.intercept_ = np.zeros(1)
 
     def _effects(self, names: list[str], rows: Any, reference: Any) -> Effects:

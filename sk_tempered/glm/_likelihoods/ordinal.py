@@ -28,7 +28,7 @@ from sk_tempered.glm._likelihoods.softmax import normal_points
 _WIDE_GAP = 10.0  # beyond which the hyperprior resists, as where classes separate
 _LOG_BOUNDS = np.log([[1e-12], [1e4]])
 _BEYOND = 1e30  # the outer ends of the first and last classes
-_POINTS = 512
+_POINTS = 2048
 
 
 @record("glm.ordinal")
@@ -39,6 +39,8 @@ class Ordinal(ScalarLikelihood):
     anchor: Array  # the cuts' weights in their mean
     #: After a fit, a square root of the hyperparameters' posterior covariance.
     root: Array = field(default_factory=lambda: np.empty((0, 0)))
+    #: How a predictor moves along each column of that: by a constant, and by a factor.
+    drift: Array | None = None
 
     saturates = True
 
@@ -155,6 +157,9 @@ class Ordinal(ScalarLikelihood):
             return Logistic().probability_quantiles(levels, mean, covariance)
         points = normal_points(1 + self.root.shape[1], _POINTS)
         predictors = mean.T + np.sqrt(covariance[0].T) * points[0]
+        if self.drift is not None:
+            shift, stretch = self.drift @ points[1:]
+            predictors += shift + stretch * mean.T
         cuts = self.cuts(self.parameters + (self.root @ points[1:]).T)
         below = expit(cuts.T - predictors[:, None])
         draws = np.diff(below, axis=1, prepend=0.0, append=1.0)

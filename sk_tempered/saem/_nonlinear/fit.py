@@ -33,7 +33,7 @@ from sk_tempered.saem._nonlinear.surface import Surface
 GAIN = PowerDecay(start=0.5, hold=30)
 
 _ROUGH_DRAWS, _BATCH_SIZE, _N_BATCHES = 256, 8, 12
-_MAX_CLIMBS = 3
+_MAX_CLIMBS = 8
 _MANY = 0.2  # a share of the subjects
 _SLACK = 4  # times tol
 _NEAR = 0.3  # to the maximum, in standard errors. Monte Carlo error explains as much
@@ -150,20 +150,22 @@ def _finish(
         return information, sample, f"{solution.chain_failure.problem} {advice}"
 
     # Where the linearised model is poor, a scoring step understates the distance.
-    distance = np.inf
+    distance, near, is_falling = np.inf, max(_NEAR, settings.tol), False
     is_tame = problem.response.is_gaussian and sample.is_hard.mean() < _MANY
     if is_tame and solution.result.converged:
         distance = _distance(model, information, sample, rng)
     for attempt in range(_MAX_CLIMBS):
-        if distance < max(_NEAR, settings.tol):
+        # While each climb still gains much, what is left is not Monte Carlo error.
+        if distance < (near / 2 if is_falling else near):
             break
         if attempt:
             sample = sample_again(problem, population, sample, _ROUGH_DRAWS, rng)
-        population, distance = Surface(information, sample).maximum(settings.tol)
+        population, left = Surface(information, sample).maximum(settings.tol)
+        distance, is_falling = left, left < 0.7 * distance < np.inf
         matrices, shifts = information.transport(information.population, population)
         sample = sample._replace(draws=sample.draws @ matrices + shifts[:, None])
         information = model.linearised(population, sample.resample(_BATCH_SIZE, rng))
-    if distance < max(_NEAR, settings.tol):
+    if distance < near:
         return information, sample, None
     failure = (
         f"SAEM has not converged after {solution.result.n_iter} iterations: an "

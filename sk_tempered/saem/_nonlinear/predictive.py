@@ -1,7 +1,7 @@
 """The distribution of a new row, of a subject that the fit has seen or of a new one.
 
 A subject's effects are integrated over weighted nodes. The population's uncertainty is
-added at each node by the delta method, so it never takes the curve out of its domain.
+mostly added at each node by the delta method, which keeps the curve in its domain.
 """
 
 import math
@@ -30,7 +30,7 @@ _MAX_NODES = 512
 _NUMBERS_AT_ONCE = 2**17
 
 # The curve may be NaN at nodes of this much weight, which are then left out.
-_NEGLIGIBLE = 5e-3
+_NEGLIGIBLE = 0.025
 
 _FENCE = 30.0  # in widths of the central 90% of a row's curves
 
@@ -266,13 +266,12 @@ def _new_subject(
     half = qmc.Sobol(len(population.factor), seed=rng).random(_MAX_NODES // 2)
     u, log_proposal = heavy_tailed(np.vstack([half, 1 - half]))
     weights = np.exp(-np.sum(u**2, axis=1) / 2 - log_proposal)
-    # Estimated variances give heavier tails: Student's has this much more variance.
-    # The least of it also smooths the gaps between nodes.
-    surplus = 0.01 + 2 / max(n_subjects - 2, 1)
-    covariance = covariance.copy()
-    covariance[structure.random[:, None], structure.random] += (
-        surplus * population.covariance
-    )
+    # The nodes carry what a count of the subjects leaves unknown: their mean, and the
+    # variance by which Student's t exceeds a normal. A little smooths between nodes.
+    of_mean, of_variance, smoothing = 1 / n_subjects, 2 / max(n_subjects - 2, 1), 0.01
+    u *= np.sqrt(1 + of_mean + of_variance)
+    covariance, own = covariance.copy(), np.ix_(structure.random, structure.random)
+    covariance[own] += (smoothing - of_mean) * population.covariance
     return Nodes(
         (u @ population.factor.T)[None], weights[None] / weights.sum(), covariance[None]
     )

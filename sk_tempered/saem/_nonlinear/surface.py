@@ -34,7 +34,7 @@ class Surface:
     def __init__(self, information: Information, conditional: Conditional) -> None:
         self.information, self.problem = information, information.problem
         self.population = information.population
-        count = 2 ** min(4 + conditional.draws.shape[2], 7)
+        count = 2 ** min(5 + conditional.draws.shape[2], 7)
         self.draws, weights = conditional.draws[:, :count], conditional.weights
         shares = weights[:, :count] + 1e-300
         shares = np.log(shares / shares.sum(axis=1, keepdims=True))

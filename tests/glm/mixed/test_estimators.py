@@ -138,7 +138,7 @@ def test_ids_match_by_value_and_another_type_is_named(model):
 
 
 @each_kind
-def test_weights_count_rows_and_the_fit_pickles(kind):
+def test_weights_count_rows_and_the_fit_pickles(kind, normal_noise):
     X, y = simulate(kind)
     counts = np.random.default_rng(0).integers(3, size=len(y)) * (X["clinic"] != 9)
     rows = np.repeat(np.arange(len(y)), counts)

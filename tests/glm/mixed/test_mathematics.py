@@ -209,7 +209,7 @@ def test_a_logistic_fit_is_near_the_exact_marginal_likelihood(at_the_mode):
 
     best = optimize.minimize(deviance, [0.0, 0.0, 1.0]).x
     assert (np.abs(model.posterior_.mean - best[:2]) < 0.1 * model.posterior_.std).all()
-    assert_allclose(sds(model)[0], best[2], 0.03)
+    assert_allclose(sds(model)[0], abs(best[2]), 0.03)
 
 
 @pytest.mark.parametrize("kind", ["linear", "poisson"])

@@ -44,6 +44,11 @@ def test_the_second_fit_keeps_its_own_rows():
     assert_allclose(rows(pickle.loads(pickle.dumps(model))), expected)
 
 
+def assert_same(table, other):
+    """Allow each of two fits the hundredth of an sd at which Firth's tilt stops."""
+    assert_allclose((table - other).div(other["std"], axis=0), 0, atol=0.02)
+
+
 def test_no_coding_of_the_columns_changes_an_effect():
     X, y = simulate("logistic", 300)
     X["ward"] = np.random.default_rng(0).choice([*"abc"], len(y))
@@ -53,10 +58,10 @@ def test_no_coding_of_the_columns_changes_an_effect():
         for table in (X, recoded)
     )
     wards = ["ward[b]", "ward[c]"]
-    assert_allclose(rows(other).loc[wards], rows(one).loc[wards], atol=5e-3)
+    assert_same(rows(other).loc[wards], rows(one).loc[wards])
     assert rows(other).loc[["age", "twin"]].isna().all(axis=None)
     both = rows(other, contrasts={"age": {"age": 1, "twin": 1}}, robust=False)
-    assert_allclose(both, rows(one, robust=False).loc[["age"]], atol=5e-3)
+    assert_same(both, rows(one, robust=False).loc[["age"]])
 
 
 @pytest.mark.parametrize("prior_scale", ["auto", "weak"])

@@ -15,7 +15,7 @@ from sk_tempered.glm._engines.sparse.quadrature import Quadrature
 _MAX_STEP = 1.5  # in any parameter: a factor of 4.5 in an sd
 _MAX_HALVINGS = 12
 _HISTORY = 16
-_NEGLIGIBLE_ERROR = 0.002
+_NEGLIGIBLE_ERROR, _NEGLIGIBLE_TOTAL = 0.002, 0.1  # in sds: for each effect, or in all
 
 #: q is refitted to within this share of the step that the variances take.
 _INEXACTNESS = 0.05
@@ -38,7 +38,9 @@ class Mode(NamedTuple):
 
     def is_within(self, tol: float) -> bool:
         """Tell whether it converged, or came as near as matters before it stalled."""
-        return self.error <= (max(tol, _NEGLIGIBLE_ERROR) if self.stalled else tol)
+        size = len(self.point.fit.q.mean) ** 0.5
+        negligible = max(_NEGLIGIBLE_ERROR, _NEGLIGIBLE_TOTAL / size)
+        return self.error <= max(tol, self.stalled * negligible)
 
 
 def find_mode(
