@@ -17,7 +17,7 @@ def test_is_as_accurate_as_a_refit(side, preference):
     data = simulate((400, 400), 3, 24_000, bias=0.5, preference=preference)
     late, scored = data.X[:, side] >= 370, data.X_test[:, side] >= 370
     test = data._replace(X_test=data.X_test[scored], y_test=data.y_test[scored])
-    model = VBMatrixCompletion().fit(data.X[~late], data.y[~late])
+    model = VBMatrixCompletion(clip=False).fit(data.X[~late], data.y[~late])
     earlier = model.predict(data.X[~late], return_std=True)
     assert model.fold_in(data.X[late], data.y[late]) is model
     assert test.rmse(model) < test.rmse(VBMatrixCompletion().fit(data.X, data.y)) + 0.01

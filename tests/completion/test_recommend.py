@@ -142,7 +142,7 @@ class TestRelevance:
         found, expected = (
             m.recommend(np.arange(9), 3)[1] for m in (old, clone(old).fit(X, y))
         )
-        assert_allclose(found, expected, rtol=1e-4)
+        assert_allclose(found, expected, rtol=1e-3)  # each stops at its tol
 
 
 def test_sampled_means_have_the_posterior_moments(ratings, model):

@@ -124,7 +124,7 @@ def test_surfaces_that_leave_no_noise_stay_finite():
     train, test = next(KFold(4, shuffle=True, random_state=0).split(X))
     y = X.pop("tax").to_numpy()
     model = TemperedVBLinearRegression(**BOTH).fit(X.iloc[train], y[train])
-    assert model.noise_variance_ < 1.0
+    assert model.noise_variance_ < 1e-3 * y.var()
     assert np.median(abs(model.predict(X.iloc[test]) - y[test])) < 1.0
 
 

@@ -253,10 +253,9 @@ def test_a_relation_that_levels_off_is_not_extrapolated():
     holes = rng.random(n) < 0.5
     table = np.column_stack([np.where(holes, np.nan, score), visits])
     drawn = VBMatrixImputer().fit(table).sample(table, 10, 0)[..., 0]
-    seen = score[~holes & (visits > 4)]
-    assert abs(drawn[:, holes & (visits > 4)].mean() - seen.mean()) < 3 * stats.sem(
-        seen
-    )
+    far = holes & (visits > 4)  # where the mean is 3.6
+    line = np.polyval(np.polyfit(visits, score, 1), visits[far].mean())
+    assert abs(drawn[:, far].mean() - 3.6) < 0.4 * (line - 3.6)
 
 
 @pytest.mark.parametrize("covariance", ["full", "low_rank"])

@@ -189,7 +189,7 @@ def test_averaging_over_the_variance_matches_quadrature(sd):
     mean = mass @ means
     std = np.sqrt(mass @ (np.einsum("tii->ti", S) + (means - mean) ** 2))
 
-    assert_allclose((all_effects(model, "mean") - mean) / std, 0.0, atol=0.03)
+    assert_allclose((all_effects(model, "mean") - mean) / std, 0.0, atol=0.01)
     assert_allclose(model.posterior_.std, std[:2], 0.04)
     assert_allclose(all_effects(model, "std")[2:], std[2:], 0.25)
     row = model.summary().to_frame().loc["sd(intercept | group)"]
@@ -221,7 +221,8 @@ def test_split_groupings_give_the_exact_fit(kind, monkeypatch):
     assert len(split._state.mixed.factor.values) < len(exact._state.mixed.factor.values)
     for column in "mean", "lower", "upper":
         assert_allclose(split.summary()[column], exact.summary()[column], atol=2e-3)
-    assert_allclose(split.loo_lpd_.mean(), exact.loo_lpd_.mean(), atol=1e-3)
+    cost = np.mean(exact.log_predictive_density(X, y) - exact.loo_lpd_)
+    assert_allclose(split.loo_lpd_.mean(), exact.loo_lpd_.mean(), atol=0.02 * cost)
 
 
 def test_split_groupings_warn_of_the_cycles_they_neglect(monkeypatch):

@@ -36,7 +36,9 @@ class Exact:
         effects = model.random_effects_[0]
         self.kind, self.X, self.y, self.size = kind, X, y, len(effects.names)
         self.weights = np.ones(len(y)) if weights is None else weights
-        line = np.linspace(-6, 6, 161 if self.size == 1 else 25)
+        # A large count pins its level's effect down, and needs a fine grid.
+        points = 25 if self.size > 1 else 1201 if kind == "poisson" else 161
+        line = np.linspace(-6, 6, points)
         self.grid = np.array(list(product(line, repeat=self.size))).T
         self.below = np.tril_indices(self.size)
         root = np.linalg.cholesky(effects.covariance)[self.below]

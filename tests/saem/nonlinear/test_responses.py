@@ -186,4 +186,6 @@ def test_the_likelihood_of_subjects_with_two_modes_on_a_curved_ridge():
     error = model.log_likelihood_ - logsumexp(terms, axis=0).sum()
     assert abs(error) < 5 * model.log_likelihood_std_ < 0.5
     means = np.sum(softmax(terms, axis=0) * grid, axis=0)
-    assert_allclose(model.subject_parameters_["a"], means, atol=0.1)
+    stds = np.sqrt(np.sum(softmax(terms, axis=0) * (grid - means) ** 2, axis=0))
+    # Each subject's draws are worth at least 500 independent ones.
+    assert_allclose((model.subject_parameters_["a"] - means) / stds, 0, atol=0.2)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.integrate import cumulative_trapezoid
-from scipy.interpolate import PchipInterpolator
+from scipy.interpolate import CubicSpline, PchipInterpolator
 from scipy.special import ndtr, ndtri
 from scipy.stats import qmc
 
@@ -30,6 +30,7 @@ _LONG_AXIS = 0.07
 # A trace goes by the signed root of twice the fall in log-density, which is a normal
 # score if the density is normal.
 _ROOT_STEP, _LAST_ROOT, _MAX_POINTS = 1.25, 3.5, 10
+_LEAST_STEP = 0.01  # or a refit's error would bend the spline through the nodes
 
 _TOLERANCE = 0.03  # of each refit, in posterior sds
 
@@ -139,8 +140,8 @@ def _trace(
     density = np.exp(-0.5 * PchipInterpolator(distances, roots)(grid) ** 2)
     cumulative = cumulative_trapezoid(density, grid, initial=0.0)
     quantiles = np.interp(ndtr(_SCORES) * cumulative[-1], cumulative, grid)
-    # The nodes' shares in the mean at each score, by linear interpolation.
-    shares = np.array([np.interp(quantiles, distances, e) for e in np.eye(len(nodes))])
+    # The nodes' shares in the mean at each score, by a spline through them.
+    shares = CubicSpline(distances, np.eye(len(nodes)), bc_type="natural")(quantiles).T
     shift, slope = [_WEIGHTS, _WEIGHTS * _SCORES] @ shares.T @ (means - mode.fit.q.mean)
     return _bend(axis, own, quantiles), shift, slope
 
@@ -156,7 +157,7 @@ def _walk(
     for _ in range(_MAX_POINTS):
         # Larger variances can be far less likely, and far harder to fit.
         step = min(step, reach - distance, (1.0 if direction > 0 else 5.0) / axis[own])
-        if step < 1e-6 or root > _LAST_ROOT:
+        if step < _LEAST_STEP or root > _LAST_ROOT:
             break
         to = mode.parameters + _bend(axis, own, direction * (distance + step))
         if (trial := evidence.move(point, to, _TOLERANCE)) is None:
