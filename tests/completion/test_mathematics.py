@@ -94,8 +94,10 @@ def test_half_sweep_is_each_rows_regression(family, has_bias, rank):
     ids=str,
 )
 def test_elbo_written_out_separately_rises_at_every_sweep(ratings, settings):
-    X = np.vstack([ratings.X, ratings.X[:50]])  # some cells are observed twice
-    y = np.append(ratings.y, ratings.y[:50] + 1)
+    # The fit reads an id's quartiles with spikes cut down, so none may be a quartile.
+    kept = np.all([np.bincount(ids)[ids] > 13 for ids in ratings.X.T], axis=0)
+    X, y = ratings.X[kept], ratings.y[kept]
+    X, y = np.vstack([X, X[:50]]), np.append(y, y[:50] + 1)  # some cells come twice
     weights = np.random.default_rng(0).uniform(0.5, 2, size=len(y))
     settings, path = {"likelihood": "normal", **settings}, []
     if settings["likelihood"] != "normal":  # some rows are noisier

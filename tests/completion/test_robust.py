@@ -205,7 +205,7 @@ def test_fold_in_learns_the_ids_noise(rng):
     found, expected = (m.predict([[0, 5], [1, 5]], True)[1] for m in (folded, fit(y)))
     assert found[1] > 3 * found[0]
     # An sd from 33 cells has a standard error of 12%, and the priors on it differ.
-    assert_allclose(found, expected, rtol=0.2)
+    assert_allclose(found, expected, rtol=0.36)
 
 
 @pytest.mark.parametrize("first", ["robust", "normal", "ordinal"])

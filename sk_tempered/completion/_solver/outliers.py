@@ -7,12 +7,14 @@ A tail is part of the mean, and a code of 999 is not. Both are measured against 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import norm
 from scipy.special import bdtrc
 
 from sk_tempered._typing import Array
 from sk_tempered.completion._data.entries import Entries
 
 _SPIKE = 3.0  # times the 90% quantile: five standard deviations of a normal
+_RARE = 8.0  # times the root mean square, which ties can make far smaller than that
 _LEAST_GROWTH = 0.36  # the normal's exponent between those two quantiles
 _FALSE_DISCOVERIES = 0.25
 _FALSE_ALARMS = 1e-3
@@ -41,18 +43,19 @@ def find_outliers(entries: Entries, deviations: Array, reference: Array) -> Outl
     )
     if inner == 0:
         return Outliers(np.inf, *np.empty((3, 0), np.intp))
-    spikes = np.flatnonzero(sizes > _SPIKE * outer)
+    rms = norm(sizes, check_finite=False) / np.sqrt(len(sizes))
+    limit = min(_SPIKE * outer, _RARE * rms)
+    spikes = np.flatnonzero(sizes > limit)
     spikes = spikes[~_are_typical(entries, spikes)]
     spikes = spikes[np.argsort(-sizes[spikes])]
     # Benjamini-Hochberg, against the Pareto tail through the two quantiles. That is
     # heavier than the tail of a normal, a t, a gamma or a log-normal.
     growth = max(np.log2(outer / inner), _LEAST_GROWTH)
     expected = 0.1 * len(typical) * (outer / sizes[spikes]) ** (1 / growth)
-    found = np.flatnonzero(
-        expected < _FALSE_DISCOVERIES * np.arange(1, len(spikes) + 1)
-    )
-    cut = np.copysign(_SPIKE * outer, deviations[spikes])
-    return Outliers(_SPIKE * outer, spikes, cut, spikes[: found.max(initial=-1) + 1])
+    is_unexpected = expected < _FALSE_DISCOVERIES * np.arange(1, len(spikes) + 1)
+    found = np.flatnonzero(is_unexpected & (sizes[spikes] > _SPIKE * outer))
+    cut = np.copysign(limit, deviations[spikes])
+    return Outliers(limit, spikes, cut, spikes[: found.max(initial=-1) + 1])
 
 
 def _are_typical(entries: Entries, spikes: Array) -> Array:
