@@ -15,7 +15,7 @@ from sk_tempered.completion._solver.products import product
 from sk_tempered.completion._solver.rotation import best_basis
 from sk_tempered.completion._solver.spectral import truncated_svd
 from tests.completion import oracle
-from tests.completion.data import holed_table
+from tests.completion.data import holed_table, simulate
 
 unconverged = pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.ConvergenceWarning"
@@ -93,7 +93,8 @@ def test_half_sweep_is_each_rows_regression(family, has_bias, rank):
     ],
     ids=str,
 )
-def test_elbo_written_out_separately_rises_at_every_sweep(ratings, settings):
+def test_elbo_written_out_separately_rises_at_every_sweep(settings):
+    ratings = simulate((110, 100), 2, 3600, bias=1.0, preference=1.0)
     # The fit reads an id's quartiles with spikes cut down, so none may be a quartile.
     kept = np.all([np.bincount(ids)[ids] > 13 for ids in ratings.X.T], axis=0)
     X, y = ratings.X[kept], ratings.y[kept]

@@ -298,7 +298,8 @@ def test_half_stars_are_grades_and_batches_add_up():
         batched.partial_fit(X.iloc[rows], y[rows] / 2, classes=np.arange(5) / 2)
     assert_array_equal(whole.classes_, [0, 0.5, 1, 1.5, 2])
     assert whole.score(X, y / 2) == np.mean(whole.predict(X) == y / 2)
-    assert_allclose(batched.predict_proba(X), whole.predict_proba(X), atol=0.03)
+    widths = np.ptp(whole.predict_proba_interval(X), axis=2)
+    assert (abs(batched.predict_proba(X) - whole.predict_proba(X)) < widths / 2).all()
     assert_allclose(batched.summary()["std"], whole.summary()["std"], rtol=0.25)
 
 
