@@ -5,15 +5,17 @@ from sk_tempered._typing import Array
 
 
 @kernel
-def standardise(X: Array, centre: Array, factor: Array, out: Array) -> None:
-    """Write ``(X - centre) * factor``, and ones in any further column of ``out``."""
+def standardise(
+    X: Array, centre: Array, factor: Array, by_row: Array, out: Array
+) -> None:
+    """Write ``(X - centre) * factor`` and then ones, times any ``by_row``."""
     n_columns = len(centre)
     for i in range(len(X)):
-        row, target = X[i], out[i]
+        row, target, scale = X[i], out[i], by_row[i] if len(by_row) else 1.0
         for j in range(n_columns):
-            target[j] = (row[j] - centre[j]) * factor[j]
+            target[j] = (row[j] - centre[j]) * factor[j] * scale
         for j in range(n_columns, len(target)):
-            target[j] = 1.0
+            target[j] = scale
 
 
 @kernel

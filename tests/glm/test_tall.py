@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.polynomial.hermite_e import hermegauss
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
+from scipy import linalg, sparse
 
 from sk_tempered._table import medians
 from sk_tempered.glm._data import blocks, coordinates, rows
@@ -23,7 +23,7 @@ def simulate(kind, design="plain"):
     if design == "correlated":
         X = 0.1 * X + rng.normal(size=(N_ROWS, 1))
     if design == "rare":
-        X[:, :3] = rng.random((N_ROWS, 3)) < [5e-4, 2e-3, 1e-2]
+        X[:, :3] = np.arange(N_ROWS)[:, None] % [2000, 500, 100] == [1, 2, 4]
     size = {"null": 0.0, "strong": 2.0}.get(design, 0.5)
     predictor = size * X @ rng.normal(size=WIDTH)
     if design == "year":
@@ -50,9 +50,12 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(medians, "_BLOCK_CELLS", 3 * N_ROWS)
 
 
+@pytest.mark.parametrize("streamed", [False, True])  # and then in float32, if safe
 @pytest.mark.parametrize("design", DESIGNS)
 @pytest.mark.parametrize("kind", ["logistic", "poisson"])
-def test_the_step_left_is_within_the_tolerance(kind, design):
+def test_the_step_left_is_within_the_tolerance(kind, design, streamed, request):
+    if streamed:
+        request.getfixturevalue("small_blocks")
     X, y = simulate(kind, design)
     model = MODELS[kind](prior_scale=1.0, intercept_scale=10.0).fit(X - X.mean(0), y)
     Z, mean, covariance = oracles.centred_view(model, X - X.mean(0))
@@ -96,8 +99,25 @@ def test_the_container_changes_nothing(convert):
     X, y = simulate("logistic", "rare")
     X = X.astype(np.float32).astype(np.float64)
     plain, other = (MODELS["logistic"]().fit(each, y) for each in (X, convert(X)))
-    assert_allclose(other.coef_, plain.coef_, atol=1e-8)
-    assert_allclose(other.coef_std_, plain.coef_std_, rtol=1e-8)
+    rounding = 1e-5 if convert is sparse.csr_array else 1e-8  # it uses no float32
+    assert_allclose(other.coef_, plain.coef_, atol=rounding)
+    assert_allclose(other.coef_std_, plain.coef_std_, rtol=rounding)
+
+
+@pytest.mark.parametrize("design", [*DESIGNS, "twins", "wild"])
+def test_rough_products_keep_four_digits_in_every_direction(design):
+    X, rng = simulate("linear", design)[0], np.random.default_rng(1)
+    if design == "twins":
+        X[:, 0] = X[:, 1] + 1e-3 * X[:, 0]
+    if design == "wild":
+        X[-1, :2] = 1e5
+    units = coordinates.Coordinates(X[:-1].mean(0), X[:-1].std(0), True)
+    exact, weights = units.block(X, streamed=True), rng.exponential(size=N_ROWS)
+    rough, gram = exact.roughly(), exact.gram(weights)
+    assert_allclose(linalg.eigvalsh(rough.gram(weights), gram), 1, rtol=1e-4)
+    inverse = np.linalg.inv(gram)
+    assert_allclose(rough.quadratic(inverse), exact.quadratic(inverse), rtol=1e-4)
+    assert (rough.gram(weights) != gram).any() or design != "plain"
 
 
 @pytest.mark.parametrize("width", [1, 32, 33, 101])

@@ -7,8 +7,8 @@ comes last so that a sparse block can share X's index arrays. Coefficients have 
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, TypeAlias
+from functools import cached_property, reduce
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -30,6 +30,10 @@ _TILE = 300  # rows, and pairs of columns, whose products fit in a level-2 cache
 class _Keyed:
     #: Blocks that were built from the same rows may be given the same key.
     key: object = field(default_factory=object, init=False)
+
+    def roughly(self) -> Self:
+        """Return a block whose products of two columns need only be good to 1e-4."""
+        return self
 
 
 @record("glm.dense_block")
@@ -77,30 +81,28 @@ class DenseBlock(_Keyed):
         strips = [matrix[band.start :, band].copy() for band in bands]
         for strip in strips:
             strip[_BAND:] *= 2.0
-        for rows, values, half in self._slabs():
+        for rows in self._slabs():
+            half = np.empty_like(values := self._rows(rows, None, matrix.dtype))
             for band, strip in zip(bands, strips, strict=True):
                 np.matmul(values[:, band.start :], strip, out=half[:, band])
-            np.einsum("ij,ij->i", half, values, out=out[rows])
+            out[rows] = np.einsum("ij,ij->i", half, values)
         return out
 
     def gram(self, weights: Array) -> Array:
         """Return ``Z' diag(w) Z``, at its fastest if no weight is negative."""
-        roots, out = np.sqrt(np.abs(weights[:, None])), np.zeros((self.shape[1],) * 2)
-        for rows, values, rooted in self._slabs():
-            np.multiply(values, roots[rows], out=rooted)
-            out += signed_gram(rooted, weights[rows])
-        return out
+        return reduce(np.add, (self._gram(at, weights[at]) for at in self._slabs()))
 
-    def _slabs(self) -> Iterator[tuple[slice, Array, Array]]:
-        """Yield as many rows as stay in the cache, with a workspace of their shape."""
+    def _gram(self, rows: slice, weights: Array, dtype: Any = np.float64) -> Array:
+        return signed_gram(self._rows(rows, np.sqrt(np.abs(weights)), dtype), weights)
+
+    def _slabs(self) -> list[slice]:
+        """Return spans of as many rows as stay in the cache."""
         n_rows, width = self.shape
-        height = max(_SLAB_ENTRIES // width, 4 * width)
-        work = np.empty((min(height, n_rows), width))
-        for rows in spans(n_rows, height):
-            yield rows, self._rows(rows), work[: rows.stop - rows.start]
+        return spans(max(n_rows, 1), max(_SLAB_ENTRIES // width, 4 * width))
 
-    def _rows(self, rows: slice) -> Array:
-        return self.values[rows]
+    def _rows(self, rows: slice, factors: Array | None, dtype: Any) -> Array:
+        values = self.values[rows]
+        return values if factors is None else values * factors[:, None]
 
     def quadratics(self, folded: Array) -> Array:
         """Return :meth:`quadratic` for many folded matrices, in their precision."""
@@ -253,3 +255,10 @@ def signed_gram(rooted: Array, weights: Array) -> Array:
     if (is_negative := weights < 0).any():  # where a likelihood is not log-concave
         gram -= 2.0 * (against := rooted[is_negative]).T @ against
     return gram
+
+
+def suits_float32(factor: Array, most: float) -> bool:
+    """Tell whether no variance inflation of a Cholesky factor exceeds ``most``."""
+    scales = factor.diagonal()
+    inflation = np.einsum("jk,jk->j", factor, factor) / scales**2
+    return bool(inflation.max() < most and np.abs(np.log10(scales)).max() < 6)

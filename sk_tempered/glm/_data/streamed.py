@@ -1,6 +1,8 @@
 """A dense block that works from the rows of X, for data too large to keep as Z."""
 
+from copy import copy
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -8,7 +10,9 @@ from scipy import sparse
 from sk_tempered._kernels import standardise as kernels
 from sk_tempered._kernels.jit import frozen
 from sk_tempered._typing import Array
-from sk_tempered.glm._data.blocks import DenseBlock
+from sk_tempered.glm._data.blocks import DenseBlock, suits_float32
+
+_INFLATION = 50.0  # of a variance, up to which float32 leaves four digits or more
 
 
 class StreamedBlock(DenseBlock):
@@ -19,7 +23,7 @@ class StreamedBlock(DenseBlock):
     """
 
     def __init__(self, X: Array, centre: Array, factor: Array, width: int) -> None:
-        self.key, self._width = object(), width
+        self.key, self._width, self._is_rough = object(), width, False
         self._X = frozen(X, X.dtype if X.dtype == np.float32 else np.float64)
         self._centre, self._factor = frozen(centre), frozen(factor)
 
@@ -29,7 +33,33 @@ class StreamedBlock(DenseBlock):
 
     @cached_property
     def values(self) -> Array:  # type: ignore[override]
-        return self._rows(slice(None))
+        return self._rows(slice(None), None, np.float64)
+
+    def roughly(self) -> Self:
+        """Return a block that works in float32, twice as fast, where that is safe."""
+        rough = copy(self)
+        rough._is_rough = True
+        return rough
+
+    def quadratic(self, matrix: Array) -> Array:
+        if self._is_rough and _is_benign(matrix):
+            with np.errstate(all="ignore"):
+                out = super().quadratic(matrix.astype(np.float32))
+            if np.isfinite(out).all():
+                return out
+        return super().quadratic(matrix)
+
+    def gram(self, weights: Array) -> Array:
+        if not self._is_rough:
+            return super().gram(weights)
+        total, slabs = np.zeros((self._width,) * 2), self._slabs()
+        for rows in slabs:
+            with np.errstate(all="ignore"):
+                total += self._gram(rows, weights[rows], np.float32)
+            # The whole must be benign. The first rows tell early if it won't be.
+            if rows in (slabs[0], slabs[-1]) and not _is_benign(total):
+                return super().gram(weights)
+        return total
 
     def times(self, coefficients: Array) -> Array:
         if len(coefficients) > 1:
@@ -64,8 +94,15 @@ class StreamedBlock(DenseBlock):
         out[0, len(centre) :] = vector.sum()
         return out
 
-    def _rows(self, rows: slice) -> Array:
-        X = self._X[rows]
-        out = np.empty((len(X), self._width))
-        kernels.standardise(X, self._centre, self._factor, out)
+    def _rows(self, rows: slice, factors: Array | None, dtype: Any) -> Array:
+        X, by_row = self._X[rows], frozen(np.empty(0) if factors is None else factors)
+        out = np.empty((len(X), self._width), dtype)
+        kernels.standardise(X, self._centre, self._factor, by_row, out)
         return out
+
+
+def _is_benign(matrix: Array) -> bool:
+    try:
+        return suits_float32(np.linalg.cholesky(matrix), _INFLATION)
+    except np.linalg.LinAlgError:
+        return False

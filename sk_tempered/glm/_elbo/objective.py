@@ -77,6 +77,7 @@ class Objective:
     alpha: float
     rows: Rows | None
     summed: Quadratic | None = None
+    is_rough: bool = False  # whether four digits of curvatures and variances will do
 
     @property
     def parameters(self) -> Array:
@@ -118,9 +119,8 @@ class Objective:
         parts = []
         if self.rows is not None:
             family = self.family if curvature else None
-            parts.append(
-                self.rows.sum(BlockSums(likelihood, self.alpha, mean, of_rows, family))
-            )
+            q = mean, of_rows, family, self.is_rough
+            parts.append(self.rows.sum(BlockSums(likelihood, self.alpha, *q)))
         if self.summed is not None:
             stored = self.summed.sums
             trace = (

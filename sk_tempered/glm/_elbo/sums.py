@@ -45,10 +45,11 @@ class BlockSums:
     mean: Array
     covariance: PredictorCovariance
     family: Family | None
+    is_rough: bool = False
 
     def __call__(self, block: Block, targets: Targets) -> Sums:
         with np.errstate(all="ignore"):
-            return self._sums(block, targets)
+            return self._sums(block.roughly() if self.is_rough else block, targets)
 
     def _sums(self, block: Block, targets: Targets) -> Sums:
         y, weight = targets.y, self.alpha * targets.weight

@@ -79,7 +79,10 @@ def approach(objective: Objective, start: Point) -> Point:
     cost a product with a vector, and only a few passes need the curvature.
     """
     # A smooth likelihood needs no variance to start with, but a hinge's kink does.
-    solver = NaturalAscent(_MAX_STEPS, 0.01)
+    solver, objective = (
+        NaturalAscent(_MAX_STEPS, 0.01),
+        replace(objective, is_rough=True),
+    )
     variance = 0.01 if objective.likelihood.has_density else 1.0
     for _ in range(_MAX_ROUNDS):
         sites = _expand(objective, start, variance)

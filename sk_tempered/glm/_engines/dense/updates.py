@@ -13,14 +13,15 @@ how the sites follow the rows' variances, and Anderson's method learns that.
 
 from collections import deque
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from sk_tempered._typing import Array
+from sk_tempered._utils.anderson import Step, anderson
 from sk_tempered._utils.progress import iterations
 from sk_tempered.glm._elbo.evaluation import Evaluation, Improve, evaluate
 from sk_tempered.glm._elbo.objective import Objective, Point
-from sk_tempered.glm._engines.dense.anderson import Step, anderson
 from sk_tempered.glm._engines.dense.newton import NaturalAscent, Solution
 from sk_tempered.glm._gaussian.covariance import Remembered
 
@@ -28,6 +29,7 @@ _MAX_UPDATES = 25
 _MEMORY = 3
 _NEAR = 0.01  # squared sds per coefficient, from which steps are worth remembering
 _TINY_SD = 0.25
+_ROUGH_TOL = 1e-4  # what rough passes can reach
 _NUDGE = 1e-6
 
 
@@ -41,7 +43,8 @@ def by_updates(
     """Update for as long as that gains, and leave any of the way to ``ascent``."""
     steps, targets = deque[Step](maxlen=_MEMORY), deque[Array](maxlen=_MEMORY)
     basis = objective.prior.log_std_basis(len(start.mean))
-    if (at := evaluate(objective, start, improve)) is None:
+    rough = replace(objective, is_rough=is_tall and ascent.tol > _ROUGH_TOL)
+    if (at := evaluate(rough, start, improve)) is None:
         return ascent(objective, start)
     best, path = at, [at.elbo]
     count = min(ascent.max_iter, _MAX_UPDATES)
@@ -64,7 +67,7 @@ def by_updates(
             return Solution(last, np.array(path), len(path) - 1, left, True)
         # A mix of steps may lose a little on its way.
         floor = best.elbo - 1.0 - 1e-11 * abs(best.elbo)
-        at = evaluate(objective, _point(anderson(steps) @ targets, at), improve)
+        at = evaluate(rough, _point(anderson(steps) @ targets, at), improve)
         if at is None or at.elbo < floor:
             break
         if at.elbo > best.elbo:
