@@ -101,7 +101,7 @@ def test_fits_repeat_and_leave_inputs_and_global_state_alone(name):
 def test_an_interrupt_leaves_the_last_fit(monkeypatch):
     model, (_, X, y) = zoo.fit("logistic"), zoo.CASES["logistic"]
     before = model.predict_proba(X)
-    monkeypatch.setattr(base, "fit_model", Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr(base, "solve", Mock(side_effect=KeyboardInterrupt))
     with pytest.raises(KeyboardInterrupt):
         model.fit(X[:, :1], np.array(["a", "b"])[y])
     assert_array_equal(model.predict_proba(X), before)

@@ -233,18 +233,23 @@ class Terms:
         Levels are differences from the first, and the intercept is at the first levels.
         """
         layout, first = self.layout, int(has_intercept)
-        identity = sparse.eye_array(self.width + first, format="csr")
         is_reference = layout.references(has_intercept)
         shown = np.flatnonzero(
             layout.is_shown & ~is_reference & (with_holes | ~layout.marks_holes)
         )
         against = layout.reference[shown]
         has_reference = (against >= 0) & is_reference[against]
-        references = identity[against + first] * has_reference[:, None]
-        rows = [identity[shown + first] - references]
+        at = first + np.arange(len(shown))
+        cells: list[tuple[Any, ...]] = [
+            (1.0, at, shown),
+            (-1.0, at[has_reference], against[has_reference]),
+        ]
         if has_intercept:
-            rows.insert(
-                0, sparse.csr_array(np.append(1.0, is_reference + layout.origin)[None])
-            )
+            weights = np.append(1.0, is_reference + layout.origin)
+            cells.append((weights[weights != 0], 0, np.flatnonzero(weights) - 1))
+        values, rows, columns = np.hstack([np.broadcast_arrays(*c) for c in cells])
+        places = rows.astype(np.intp), columns.astype(np.intp) + first
         names = ["intercept"] * first + [self.names[j] for j in shown.tolist()]
-        return names, sparse.csr_array(sparse.vstack(rows))
+        return names, sparse.csr_array(
+            (values, places), (len(names), first + self.width)
+        )

@@ -1,16 +1,18 @@
 """From a design and settings to a fit: the one way through either engine."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sk_tempered._storage import Deferred
+from sk_tempered._terms.group import Levels
 from sk_tempered._terms.model import Terms
 from sk_tempered._typing import Array
 from sk_tempered._utils.threads import Workers
 from sk_tempered.glm._data.reading import training_rows
-from sk_tempered.glm._data.rows import LocalRows, Targets
+from sk_tempered.glm._data.rows import LocalRows, Rows, Targets
 from sk_tempered.glm._engines.dense.engine import DenseEngine
 from sk_tempered.glm._engines.sparse.checks import check_levels
 from sk_tempered.glm._engines.sparse.engine import SparseEngine
@@ -43,7 +45,17 @@ class Outcome(NamedTuple):
     dominated: list[int]  # coefficients that a few outliers determine, against the rest
 
 
-def solve_model(
+class Solved(NamedTuple):
+    """An engine at its optimum, with what it was given."""
+
+    engine: SparseEngine | DenseEngine
+    rows: Rows  # whose targets have all their known offsets
+    levels: Sequence[Levels]
+    setup: Setup
+    settings: Settings  # at the alpha that was chosen
+
+
+def solve(
     table: Any,
     terms: Terms,
     targets: Targets,
@@ -52,9 +64,8 @@ def solve_model(
     workers: Workers,
     previous: Fit | None = None,
     resume: bool = False,
-    with_estimates: bool = True,
-) -> tuple[Result, float, Targets]:
-    """Return q, alpha, and the targets with all their known offsets."""
+) -> Solved:
+    """Find q, starting from ``previous``. With ``resume``, its rows count as well."""
     earlier = previous if resume else None
     if terms.groupings and not likelihood.has_known_noise:
         targets = targets.without_scale()
@@ -75,34 +86,20 @@ def solve_model(
         other := search.after(alpha, engine.suggested_alpha())
     ):
         engine.solve(alpha := other)
+    return Solved(engine, rows, levels, setup, settings._replace(alpha=alpha))
 
-    if not with_estimates:
-        result = engine.result()
-    elif isinstance(engine, SparseEngine):
+
+def conclude(solved: Solved, terms: Terms, earlier: Fit | None) -> Outcome:
+    """Add the table and what each row tells. ``earlier`` has any batches before."""
+    engine, rows, levels, setup, settings = solved
+    likelihood, targets, alpha = setup.likelihood, rows.targets, settings.alpha
+    if isinstance(engine, SparseEngine):
         assert isinstance(rows, LocalRows)
-        problem = rows, levels, terms, setup, settings._replace(alpha=alpha)
-        result = MixedEstimator(*problem).result(engine)
+        result = MixedEstimator(rows, levels, terms, setup, settings).result(engine)
     else:
         result = engine.result()
         if likelihood.has_density:
-            result = _with_estimates(result, terms, settings, alpha, earlier is None)
-    return result, alpha, rows.targets
-
-
-def fit_model(
-    table: Any,
-    terms: Terms,
-    targets: Targets,
-    likelihood: Likelihood,
-    settings: Settings,
-    workers: Workers,
-    previous: Fit | None = None,
-    resume: bool = False,
-) -> Outcome:
-    """Fit, starting from ``previous``. With ``resume``, its rows count as well."""
-    problem = table, terms, targets, likelihood, settings, workers
-    result, alpha, targets = solve_model(*problem, previous, resume)
-    earlier = previous if resume else None
+            result = _with_estimates(result, terms, settings, earlier is None)
     loo_lpd: Array | Deferred[Array] | None = None
     fit = replace(
         result.fit,
@@ -130,11 +127,12 @@ def fit_model(
 
 
 def _with_estimates(
-    result: Result, terms: Terms, settings: Settings, alpha: float, has_all_rows: bool
+    result: Result, terms: Terms, settings: Settings, has_all_rows: bool
 ) -> Result:
     """Add the table's estimates, which under "weak" are the posterior's too."""
     rows, choice = result.rows if has_all_rows else None, settings.prior
-    estimator = Estimator(result.fit, rows, terms.layout, ~np.isnan(choice.std), alpha)
+    is_stated = ~np.isnan(choice.std)
+    estimator = Estimator(result.fit, rows, terms.layout, is_stated, settings.alpha)
     if len(choice.is_weak) and choice.is_weak.all() and settings.sgd is None:
         result = unshrunk(result, estimator)
     if result.fit.estimates is not None:

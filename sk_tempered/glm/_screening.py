@@ -24,7 +24,7 @@ from sk_tempered._typing import Array
 from sk_tempered._utils.threads import Workers, spans
 from sk_tempered.glm._data.per_row import diagonals
 from sk_tempered.glm._data.rows import LocalRows, Targets
-from sk_tempered.glm._fit import solve_model
+from sk_tempered.glm._fit import solve
 from sk_tempered.glm._likelihoods.base import Likelihood
 from sk_tempered.glm._result import Fit, Result
 from sk_tempered.glm._setup import Settings
@@ -72,8 +72,8 @@ def find_pairs(
     if len(margins) < 2:
         return terms, previous
     rough = settings._replace(tol=_ROUGH, max_iter=None, verbose=0, sgd=None)
-    problem = table, terms, targets, likelihood, rough, workers
-    result, alpha, _ = solve_model(*problem, with_estimates=False)
+    solved = solve(table, terms, targets, likelihood, rough, workers)
+    result, alpha = solved.engine.result(), solved.settings.alpha
     start = None if terms.groupings else result.fit
     values = np.hstack([each.matrix(table) for each in margins])
     values[weights == 0] = 0.0

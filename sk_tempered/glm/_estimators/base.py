@@ -29,7 +29,7 @@ from sk_tempered.glm._data.reading import cluster_columns, read_clusters, read_r
 from sk_tempered.glm._data.rows import Targets
 from sk_tempered.glm._engines.dense.sgd import StepRule
 from sk_tempered.glm._estimators.model import GaussianModel
-from sk_tempered.glm._fit import Outcome, fit_model
+from sk_tempered.glm._fit import Outcome, conclude, solve
 from sk_tempered.glm._gaussian.families import FAMILIES
 from sk_tempered.glm._likelihoods.base import Likelihood
 from sk_tempered.glm._priors.choice import PriorChoice, PriorScale, read_prior_scale
@@ -128,7 +128,9 @@ class GaussianVB(GaussianModel):
                 self._terms, previous = find_pairs(*problem, workers, previous)
             settings = self._settings()._replace(is_incremental=incremental)
             problem = table, self._terms, targets, likelihood, settings
-            self._store(fit_model(*problem, workers, previous, resume), settings.prior)
+            solved = solve(*problem, workers, previous, resume)
+            outcome = conclude(solved, self._terms, previous if resume else None)
+            self._store(outcome, settings.prior)
         return self
 
     def _plan(self, table: Any, weights: Array, asked: Specification) -> Terms:

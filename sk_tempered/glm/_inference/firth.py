@@ -5,6 +5,7 @@ bias, is finite under separation, and is the same however the columns are coded.
 """
 
 import operator
+from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -13,18 +14,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sk_tempered._typing import Array
+from sk_tempered._utils.anderson import Step, anderson
 from sk_tempered.glm._data.blocks import Block
 from sk_tempered.glm._data.rows import Rows, Targets
 from sk_tempered.glm._gaussian.families import Full
-from sk_tempered.glm._inference.sandwich import RowSandwich, row_sandwich
+from sk_tempered.glm._inference.sandwich import (
+    RowSandwich,
+    pearson_moments,
+    row_sandwich,
+)
 from sk_tempered.glm._inference.scores import Parametrisation
 
 _QUICK_STEPS, _MAX_STEPS = 25, 300
 _HALVINGS = 40
-_TOLERANCE, _SLOW_TOLERANCE = 1e-6, 5e-5  # of a step, in standard errors
+_TOLERANCE, _SLOW_TOLERANCE = 1e-5, 5e-5  # of a step, in standard errors
 _ROUNDED = 1e-3  # accepted in its place once steps no longer shrink
 _LINEAR = 0.03  # a change of a predictor, or a leverage, that hardly moves the weights
 _TRUSTED = 2.0  # the longest move of the predictors that Firth's term rests on
+_SHORT, _MEMORY = 0.03, 6  # steps that Anderson's method extrapolates, and how many
+_RIDGES = 0.0, *np.geomspace(1e-14, 1e2, 17)
 
 
 class Penalty(NamedTuple):
@@ -80,21 +88,18 @@ class Firth:
 
     def solve(self, x: Array, information: Array, is_near: bool) -> Solution:
         """Start from x and a guess at the information, which ``is_near`` if good."""
-        bread, dispersion, length = self._inverse(x, information, 1.0), 1.0, np.inf
+        bread, length = self._inverse(x, information, 1.0), np.inf
+        steps, targets = deque[Step](maxlen=_MEMORY), deque[Array](maxlen=_MEMORY)
         for count in range(_MAX_STEPS):
             sums = self._pass(x, bread, measures=is_near)
             dispersion, dof = self._dispersion(sums, bread)
             before, bread = bread, self._inverse(x, sums.information, dispersion)
-            pull = dispersion * sums.adjustment
+            pull, inverse = dispersion * sums.adjustment, bread
             slope = sums.score + pull + self._log_prior(x, dispersion)[1]
-            stiff = sums.information + sums.stiffness
-            step = self._step(
-                x,
-                self._inverse(x, stiff, dispersion)
-                if np.ndim(sums.stiffness)
-                else bread,
-                slope,
-            )
+            if np.ndim(sums.stiffness):
+                stiff = sums.information + sums.stiffness
+                inverse = self._inverse(x, stiff, dispersion)
+            step = self._step(x, inverse, slope)
             last, length = length, abs(float(step @ slope) / dispersion) ** 0.5
             variance, leverage = np.max(sums.extremes, axis=0)
             # With many rows the equations are all but linear, and one step is the last.
@@ -104,7 +109,7 @@ class Firth:
             # An exact fit has a dispersion of rounding errors, and so steps of them.
             is_done |= count > 2 and not variance and last <= 2 * length
             is_done |= is_linear and length < 0.01 * sums.n_rows**0.5
-            is_settled = np.allclose(before.diagonal(), bread.diagonal(), _LINEAR, 0.0)
+            is_settled = abs(before.diagonal() / bread.diagonal() - 1).max() < _LINEAR
             if is_done and is_near and is_settled:
                 measured = dispersion, dof, sums.n_rows, sums.sandwich
                 return Solution(x + step, bread, *measured, True)
@@ -113,7 +118,13 @@ class Firth:
                 step = step / max(reach**0.25 / _TRUSTED, 1.0)
             if not (is_linear or length < _ROUNDED):
                 step = self._shortened(x, step, sums.value, pull, dispersion)
-            x, is_near = x + step, is_done or is_linear or length < 30 * _TOLERANCE
+            if not length < min(_SHORT, last) or self.model.likelihood.n_estimated:
+                steps.clear()
+                targets.clear()
+            steps.append(Step(step, slope))
+            targets.append(x + step)
+            x = anderson(steps) @ targets
+            is_near = is_done or is_linear or length < 30 * _TOLERANCE
             if variance and not is_linear:  # or leverages lag behind, and steps cycle
                 bread = self._inverse(*self.start(x), dispersion)
         return self.measure(x)._replace(converged=False)
@@ -157,7 +168,7 @@ class Firth:
         """Invert, with as much of a ridge as it takes: far out, log p isn't concave."""
         matrix = information + np.diag(self._log_prior(x, dispersion)[2])
         ridge = np.diag(np.abs(matrix.diagonal()) + 1e-300)
-        for share in 0.0, *np.geomspace(1e-14, 1e2, 17):
+        for share in _RIDGES:
             with suppress(np.linalg.LinAlgError):
                 return Full().invert(matrix + share * ridge)[0]
         raise np.linalg.LinAlgError("The information is not finite.")
@@ -235,16 +246,20 @@ def _sums(
     variance = (
         0.0 if rows.likelihood.is_quadratic else covariance.trace().max(initial=0.0)
     )
+    moments, sandwich = (
+        pearson_moments(weight, rows.score[0], rows.information[0, 0]),
+        None,
+    )
+    if origin is not None:
+        sandwich = row_sandwich(model, rows, loadings, covariance, origin, moments)
     return _Sums(
         float(weight @ rows.value),
         jacobian.pull(weight * rows.score),
         jacobian.pull(weight * model.adjustment(rows, covariance)),
         jacobian.gram(information),
         stiffness,
-        weight @ (rows.score[0] ** 2 / np.maximum(rows.information[0, 0], 1e-200)),
+        moments[1],
         rows.copies.sum(),
         [(variance, leverage.max(initial=0.0))],
-        0
-        if origin is None
-        else row_sandwich(model, rows, loadings, covariance, origin),
+        sandwich or 0,
     )

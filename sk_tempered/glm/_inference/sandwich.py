@@ -37,7 +37,7 @@ class RowSandwich:
     meat: Array
     unseen: Any  # the information of rows whose scores show no noise, or 0
     shares: Array  # the sums of q and of its square, in two rows
-    moments: Array  # the sums of Pearson residuals' 0th, 2nd and 4th powers
+    moments: Array  # from `pearson_moments`
 
     def __add__(self, other: "RowSandwich") -> "RowSandwich":
         parts = map(operator.add, vars(self).values(), vars(other).values())
@@ -66,6 +66,7 @@ def row_sandwich(
     loadings: list[Array],
     covariance: Array,
     origin: Array,
+    moments: Array,
 ) -> RowSandwich:
     """Sum a block's rows, given the predictors' covariances with x and each other."""
     leverage = model.leverage(rows, covariance)
@@ -87,11 +88,13 @@ def row_sandwich(
     shares, factor = _shares(model, rows, loadings, origin), rows.weight * rows.own
     first = factor @ shares
     second = factor * rows.own**2 @ np.square(shares, out=shares)
-    squares = rows.score[0] ** 2 / np.maximum(rows.information[0, 0], 1e-200)
-    moments = [rows.weight.sum(), rows.weight @ squares, rows.weight @ squares**2]
-    return RowSandwich(
-        scores.T @ scores, unseen, np.array([first, second]), np.array(moments)
-    )
+    return RowSandwich(scores.T @ scores, unseen, np.array([first, second]), moments)
+
+
+def pearson_moments(weight: Array, score: Array, information: Array) -> Array:
+    """Return the sums of Pearson residuals' 0th, 2nd and 4th powers."""
+    squares = score**2 / np.maximum(information, 1e-100)
+    return np.array([weight.sum(), weight @ squares, weight @ squares**2])
 
 
 def _shares(

@@ -17,7 +17,7 @@ from sk_tempered._typing import Array
 from sk_tempered.glm._data.blocks import Block
 from sk_tempered.glm._data.rows import Targets
 from sk_tempered.glm._inference.firth import Firth, Solution
-from sk_tempered.glm._inference.sandwich import RowSandwich
+from sk_tempered.glm._inference.sandwich import RowSandwich, pearson_moments
 from sk_tempered.glm._inference.scores import Parametrisation
 
 _LIGHT = 0.005  # the leverage below which a row's variance is taken as the usual one
@@ -33,6 +33,7 @@ class _Sums:
     moments: Array
     squared_shares: Array  # of the rows that are not light
     n_heavy: int
+    widest: list[float]  # for each block, a bound on its predictors' variances
 
     def __add__(self, other: "_Sums") -> "_Sums":
         return _Sums(*map(operator.add, vars(self).values(), vars(other).values()))
@@ -61,7 +62,8 @@ def solve_tall(firth: Firth, x: Array, information: Array) -> Solution | None:
     if not model.likelihood.is_quadratic:  # the fit's information is a shrunk mean's
         bread = np.linalg.inv(sums.information)
     step = bread @ ([1.0, dispersion] @ sums.pulls)
-    if not model.likelihood.is_quadratic:
+    farthest = max(sums.widest) * (step @ information @ step)
+    if not (model.likelihood.is_quadratic or farthest < _MOVE**2):
         moves, curvature = rows.map(partial(_moves, model, x, step)).T
         # Where a row is nearly certain, its move changes little.
         usual = np.average(curvature, weights=targets.weight)
@@ -95,6 +97,7 @@ def _sums(
 ) -> _Sums:
     """Sum a block. ``shown`` is S times the intercept's row, and then S itself."""
     y, weight, likelihood = targets.y, targets.weight, model.likelihood
+    block = block.roughly()
     predictor = _times(model, x, block, targets) + targets.offset * (weight > 0)
     _, (score,), ((information,),) = likelihood.scores(y, predictor)
     most = block.squares_times((model.expansion @ bound)[None])[0] * (weight > 0)
@@ -114,13 +117,13 @@ def _sums(
 
     (adjustment,) = likelihood.bias_adjustment(y, predictor, variance[None, None])
     pulls = [block.transposed_times(weight * a[None])[0] for a in (score, adjustment)]
-    squares = score**2 / np.maximum(information, 1e-100)
     loadings *= loadings
     return _Sums(
         0.0 if likelihood.is_quadratic else gram(information),
         gram(score**2 / (1.0 - np.minimum(leverage, _HEAVY))),
         np.array(pulls)[:, model.basis],
-        np.array([weight.sum(), weight @ squares, weight @ squares**2]),
+        pearson_moments(weight, score, information),
         (weight * information**2)[exact] @ np.square(loadings, out=loadings),
         int(np.sum(reach > _HEAVY)),
+        [most.max()],
     )
