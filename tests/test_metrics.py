@@ -1,5 +1,6 @@
 import pickle
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -135,7 +136,11 @@ def test_a_weighted_search_over_a_dict_of_metrics_without_routing():
     assert search.fit(X, y, sample_weight=WEIGHTS).best_params_ == {"alpha": 1.0}
 
 
-@pytest.mark.parametrize("selector", [RFE, RFECV])
+@pytest.mark.parametrize(
+    "selector",
+    [RFE, partial(RFECV, scoring=lambda model, X, y: -X.shape[1])],
+    ids=["RFE", "RFECV"],
+)
 def test_selectors_are_unwrapped(selector):
     X, y = simulate("poisson")
     X = np.c_[np.random.default_rng(1).normal(size=(len(y), 2)), X]

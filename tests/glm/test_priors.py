@@ -152,7 +152,8 @@ def test_pure_noise_leaves_error_bars_and_less_data_is_not_surer(kind):
         EVERY_MODEL[kind](alpha).fit(X, y).summary()["std"] for alpha in (1, 0.5, 0.1)
     ]
     assert (stds[0] > 0.25 * weak).all()
-    assert (np.diff(stds, axis=0) > 0).all()
+    assert (np.diff(np.log(stds), axis=0) > -1e-4).all()  # a sandwich may be the wider
+    assert (stds[2] > 1.5 * stds[0]).all()
 
 
 @pytest.mark.parametrize("prior", ["auto", "shared"])

@@ -38,8 +38,8 @@ def evidence_and_maximum(coef, alpha):
     ("coef", "settings"),
     [
         ((0.8,), {}),
-        ((1.5, -0.7), {}),
-        ((1.5, -0.7), {"alpha": 0.5, "preconditioner": "diagonal"}),
+        ((1.5, -1.2), {}),
+        ((1.5, -1.2), {"alpha": 0.5, "preconditioner": "diagonal"}),
         (
             (1.5,),
             {

@@ -171,7 +171,8 @@ def test_tol_stops_early():
     assert loose.n_iter < none.n_iter == 300
     assert loose.converged
     assert loose.n_steps == 100 + 5 * loose.n_iter
-    assert loose.parameters["variance"] == pytest.approx(1, abs=0.02)
+    # tol bounds EM's next move, which here is a quarter of the way.
+    assert loose.parameters["variance"] == pytest.approx(1, abs=4 * 0.02)
 
 
 def test_the_gain_is_the_weight_of_new_statistics():

@@ -152,7 +152,8 @@ def test_far_cells_that_agree_give_the_fit_without_them():
     # At any positive slope this subject has nothing left, as its readings say.
     model = make(covariates={"rate": "weight"})
     clean = model.fit(X[~ONE_SUBJECT], y[~ONE_SUBJECT]).summary()
-    reading = -model.noise_std_["constant"]  # which leaves the noise as it is
+    # Unequal readings, of a size that leaves the noise as it is.
+    reading = -model.noise_std_["constant"] * np.linspace(0.999, 1.001, len(y))
     far = model.fit(CODED, np.where(ONE_SUBJECT, reading, y)).summary()
     assert np.isfinite(model.subject_std_["rate"]).all()
     assert (abs(far["mean"] - clean["mean"]) < 0.2 * clean["std"])[:4].all()
