@@ -61,6 +61,43 @@ def softmax_shares(
             out[order[k], i] = among_all / alone
 
 
+@kernel
+def softmax_means(logits: Array, factor: Array, points: Array, out: Array) -> None:
+    """Add each row's plain average over (batches, K - 1, m) points, in float32.
+
+    This suits any spread. The first logit is zero, and logit k takes k coordinates.
+    """
+    n_batches, _, count = points.shape
+    terms = np.empty((logits.shape[1], count), np.float32)
+    peak, total = np.empty(count, np.float32), np.empty(count, np.float32)
+    for i in range(len(logits)):
+        for batch in range(n_batches):
+            for m in range(count):
+                peak[m] = total[m] = _ZERO
+            for k in range(len(terms)):
+                own, logit = terms[k], np.float32(logits[i, k])
+                for m in range(count):
+                    own[m] = logit
+                for j in range(k):
+                    entry, along = np.float32(factor[i, k, j]), points[batch, j]
+                    for m in range(count):
+                        own[m] += entry * along[m]
+                for m in range(count):
+                    peak[m] = own[m] if own[m] > peak[m] else peak[m]
+            for k in range(len(terms)):
+                own = terms[k]
+                for m in range(count):
+                    own[m] = _exp(own[m] - peak[m])
+                    total[m] += own[m]
+            for m in range(count):
+                total[m] = _ONE / total[m]
+            for k in range(len(terms)):
+                own, share = terms[k], _ZERO
+                for m in range(count):
+                    share += own[m] * total[m]
+                out[i, k] += share / (n_batches * count)
+
+
 @inline
 def _add_odds(
     gap: np.float32,

@@ -125,7 +125,7 @@ def test_surfaces_that_leave_no_noise_stay_finite():
     y = X.pop("tax").to_numpy()
     model = TemperedVBLinearRegression(**BOTH).fit(X.iloc[train], y[train])
     assert model.noise_variance_ < 1e-3 * y.var()
-    assert np.median(abs(model.predict(X.iloc[test]) - y[test])) < 1.0
+    assert np.median(abs(model.predict(X.iloc[test]) - y[test])) < 0.03 * y.std()
 
 
 def test_a_curve_is_the_gaussian_process_of_its_cosines():

@@ -11,7 +11,7 @@ from scipy.stats import qmc
 from sk_tempered._kernels.jit import frozen
 from sk_tempered._kernels.logsumexp_bound import logsumexp_bound
 from sk_tempered._kernels.softmax import log_expected_softmax
-from sk_tempered._kernels.softmax_shares import softmax_shares
+from sk_tempered._kernels.softmax_shares import softmax_means, softmax_shares
 from sk_tempered._storage import record
 from sk_tempered._typing import Array
 from sk_tempered.glm._data.per_row import diagonals, is_diagonal, written_out
@@ -162,15 +162,14 @@ def _around_modes(mean: Array, covariance: Array) -> Array:
 def _of_far_rows(mean: Array, covariance: Array) -> Array:
     """Return (n, K) probabilities: for likely classes, plain averages."""
     logits, factor, rank = _ranked(mean, covariance)
-    plain = np.empty(logits.shape)
-    for i, root in enumerate(factor.astype(np.float32)):
-        is_sharp = (root**2).sum(axis=1).max() > _SHARP_STD**2
-        points = _far_points(len(mean), _FAR_POINTS[int(is_sharp)])
-        terms = root @ points
-        terms += logits[i, :, None].astype(np.float32)
-        terms -= terms.max(axis=0)
-        np.exp(np.maximum(terms, -40.0, out=terms), out=terms)
-        plain[i] = terms @ np.reciprocal(terms.sum(axis=0)) / points.shape[1]
+    plain, is_sharp = (
+        np.empty(logits.shape),
+        (factor**2).sum(axis=2).max(axis=1) > _SHARP_STD**2,
+    )
+    for rows, per_class in zip((~is_sharp, is_sharp), _FAR_POINTS, strict=True):
+        points, means = _far_points(len(mean), per_class), np.zeros(plain[rows].shape)
+        softmax_means(logits[rows], factor[rows], points, means)
+        plain[rows] = means
     plain = np.take_along_axis(plain, rank, axis=1)
     proba = np.where(plain < _UNLIKELY, np.exp(_around_modes(mean, covariance)), plain)
     return proba / proba.sum(axis=1, keepdims=True)
@@ -222,7 +221,9 @@ def _ranked(mean: Array, covariance: Array) -> tuple[Array, Array, Array]:
 
 @cache
 def _far_points(n_classes: int, per_class: int) -> Array:
-    return frozen(normal_points(n_classes - 1, n_classes * per_class), np.float32)
+    """Return the points in batches that stay in the cache."""
+    points = normal_points(n_classes - 1, n_classes * per_class)
+    return frozen(points.reshape(len(points), -1, 512).swapaxes(0, 1), np.float32)
 
 
 @cache
