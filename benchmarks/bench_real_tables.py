@@ -91,7 +91,7 @@ def by_hand(train, X):
     return np.hstack([part.to_numpy(float) for part in parts])
 
 
-def raw_frames(n_tables=40):
+def raw_frames(n_tables=220):
     """Compare held-out losses, on the tables that have labels or holes."""
 
     def needs_coding(problem):
@@ -124,8 +124,9 @@ def raw_frames(n_tables=40):
         f"\nRaw frames over hand-made columns, {len(ranked)} tables: geometric mean",
         end=" ",
     )
-    print(f"{np.exp(np.log(ranked).mean()):.3f}. The best and the worst:")
-    print(ranked.iloc[[0, 1, -3, -2, -1]].round(3).to_string())
+    print(f"{np.exp(np.log(ranked).mean()):.3f}, median {ranked.median():.3f}.")
+    print(f"{(ranked < 1 / 1.02).sum()} are 2% better. Those that are 2% worse:")
+    print(ranked[ranked > 1.02].round(3).to_string())
 
 
 def against_statsmodels(n_tables=100):

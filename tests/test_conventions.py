@@ -18,10 +18,11 @@ def test_warnings_point_at_the_caller(name):
 
 @pytest.mark.parametrize("name", ["logistic", "linear", "langevin", "imputer"])
 def test_rows_that_overflow_are_refused(name):
-    X = np.full((1, zoo.CASES[name][1].shape[1]), np.finfo(float).max)
-    X[0, 1:] = 0
+    model, X, y = zoo.CASES[name]
+    model = clone(model).fit(X / 1000, y)  # so that every slope is steep
+    X = np.eye(1, X.shape[1]) * np.finfo(float).max
     with pytest.raises(ValueError, match="overflow"):
-        zoo.outputs(zoo.fit(name), X)
+        zoo.outputs(model, X)
 
 
 @pytest.mark.parametrize("name", ["linear", "poisson", "completion"])
