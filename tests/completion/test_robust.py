@@ -131,7 +131,8 @@ def test_a_row_of_large_values_is_no_outlier(noisy):
 @pytest.mark.parametrize("side", [0, 1])
 def test_ids_that_dwarf_the_rest_keep_their_signal(rng, side):
     """Three ids are in units a hundred times smaller. The last is folded in."""
-    X, signal, X_test, truth = simulate((150, 100), 2, 5000, noise=0.0)
+    data = simulate((150, 100), 2, 10_000, noise=0.0)
+    (X, X_test), (signal, truth) = np.split(data.X, 2), np.split(data.y, 2)
     ids, new, y = X[:, side], X_test[:, side], rng.normal(signal, 0.3)
     y, late = np.where(ids < 3, 100, 1) * y, ids == 2
     model = fit(y[~late], X[~late], clip=False).fold_in(X[late], y[late])

@@ -148,7 +148,8 @@ def test_a_new_likelihood_gets_all_that_a_model_offers(groups):
     assert model.log_predictive_density(X, new_y).mean() == pytest.approx(
         exact, abs=0.015
     )
-    slope = model.summary().to_frame().loc["x"]
+    slope = model.summary(robust=False).to_frame().loc["x"]
+    assert model.summary().to_frame().loc["x", "std"] > 0.9 * slope["std"]
     assert slope["mean"] == pytest.approx(0.5, abs=0.045)
     assert slope["std"] == pytest.approx((5 * n) ** -0.5, rel=0.15)
     exported = to_arviz(model, X, y, n_draws=20).log_likelihood["y"]
