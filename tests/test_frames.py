@@ -165,7 +165,7 @@ def test_a_categorys_levels_share_a_scale_and_a_useless_one_goes(name):
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.integers(25, size=(1000, 2)), columns=["a", "b"])
     y = target(name, 2 * np.sin(X["a"]))
-    model = clone(MODELS[name]).fit(X.astype("category"), y)
+    model = type(MODELS[name])(random_state=0).fit(X.astype("category"), y)
     std = model.prior_std_ if name == "linear" else model.precision_**-0.5
     assert_allclose(std, std[[0, 25]].repeat(25))
     assert std[25] < std[0] / 3

@@ -374,3 +374,27 @@ def test_intervals_of_grades_know_that_cutpoints_and_effects_grow_together():
     ends = Ordinal().fit(X, y).predict_proba_interval(rows)
     widths = np.ptp(np.quantile(draws, [0.05, 0.95], axis=0), axis=0)
     assert_allclose(np.ptp(ends, axis=2), widths, rtol=0.1)
+
+
+def test_intervals_of_grades_count_weights_and_batches_as_rows():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 2))
+    y = np.digitize(rng.logistic(X @ [3.0, -2.0]), [-4, 0, 4])
+    counts = np.where(abs(X[:, 0]) < 0.3, 9, 1)
+    rows, grades = X.repeat(counts, 0), y.repeat(counts)
+    batched = Ordinal().partial_fit(rows[1:], grades[1:], classes=range(4))
+    models = Ordinal().fit(rows, grades), Ordinal().fit(X, y, counts)
+    written, weighted, last_alone = (
+        np.ptp(model.predict_proba_interval(X[:20]), axis=2)
+        for model in (*models, batched.partial_fit(rows[:1], grades[:1]))
+    )
+    assert_allclose(weighted, written, rtol=0.01)
+    assert_allclose(last_alone, written, rtol=0.1)
+
+
+def test_intervals_of_separated_grades_stay_sure():
+    x = np.linspace(-3, 3, 300)[:, None]
+    model = Ordinal().fit(x, np.digitize(x[:, 0], [-1, 1]))
+    assert (
+        model.predict_proba_interval([[-2], [0], [2]])[..., 0].diagonal() > 0.99
+    ).all()

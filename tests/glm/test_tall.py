@@ -104,11 +104,13 @@ def test_the_container_changes_nothing(convert):
     assert_allclose(other.coef_std_, plain.coef_std_, rtol=rounding)
 
 
-@pytest.mark.parametrize("design", [*DESIGNS, "twins", "wild"])
+@pytest.mark.parametrize("design", [*DESIGNS, "twins", "chain", "wild"])
 def test_rough_products_keep_four_digits_in_every_direction(design):
     X, rng = simulate("linear", design)[0], np.random.default_rng(1)
     if design == "twins":
         X[:, 0] = X[:, 1] + 1e-3 * X[:, 0]
+    if design == "chain":  # no column is near the span of those before it
+        X[:, 1:] -= 2.5 * X[:, :-1]
     if design == "wild":
         X[-1, :2] = 1e5
     units = coordinates.Coordinates(X[:-1].mean(0), X[:-1].std(0), True)

@@ -255,10 +255,3 @@ def signed_gram(rooted: Array, weights: Array) -> Array:
     if (is_negative := weights < 0).any():  # where a likelihood is not log-concave
         gram -= 2.0 * (against := rooted[is_negative]).T @ against
     return gram
-
-
-def suits_float32(factor: Array, most: float) -> bool:
-    """Tell whether no variance inflation of a Cholesky factor exceeds ``most``."""
-    scales = factor.diagonal()
-    inflation = np.einsum("jk,jk->j", factor, factor) / scales**2
-    return bool(inflation.max() < most and np.abs(np.log10(scales)).max() < 6)

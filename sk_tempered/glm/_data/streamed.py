@@ -10,9 +10,9 @@ from scipy import sparse
 from sk_tempered._kernels import standardise as kernels
 from sk_tempered._kernels.jit import frozen
 from sk_tempered._typing import Array
-from sk_tempered.glm._data.blocks import DenseBlock, suits_float32
+from sk_tempered.glm._data.blocks import DenseBlock
 
-_INFLATION = 50.0  # of a variance, up to which float32 leaves four digits or more
+_LEAST_EIGENVALUE = 0.02  # of a correlation matrix, if float32 is to leave four digits
 
 
 class StreamedBlock(DenseBlock):
@@ -102,7 +102,11 @@ class StreamedBlock(DenseBlock):
 
 
 def _is_benign(matrix: Array) -> bool:
+    """Tell whether a matrix is far from singular, and of a size that float32 holds."""
+    if not ((own := matrix.diagonal()).min() > 1e-12 and own.max() < 1e12):
+        return False
     try:
-        return suits_float32(np.linalg.cholesky(matrix), _INFLATION)
+        np.linalg.cholesky(matrix - np.diag(_LEAST_EIGENVALUE * own))
     except np.linalg.LinAlgError:
         return False
+    return True

@@ -107,8 +107,9 @@ class TemperedVBOrdinalRegression(VBClassifier):
         weights = weigh_classes(
             codes, counts, self.class_weight, self.classes_, is_batch
         )
-        if not (is_batch and hasattr(self, "_state")):  # later batches keep the anchor
+        if not (is_batch and hasattr(self, "_state")):  # later batches keep these
             self._totals = np.bincount(codes, weights, len(self.classes_))
+            self._information = np.zeros((len(self.classes_),) * 2)
         return Targets.of(codes, weights, counts)
 
     def _likelihood(self) -> Ordinal:
@@ -122,9 +123,13 @@ class TemperedVBOrdinalRegression(VBClassifier):
         return super()._prior_choice()
 
     def _store(self, outcome: Outcome, choice: PriorChoice) -> None:
-        sites, weight = outcome.result.row_sites, outcome.result.rows.targets.weight
+        sites, targets = outcome.result.row_sites, outcome.result.rows.targets
         assert sites is not None
-        fit = with_spread(outcome.fit, sites.mean[weight > 0])
+        mean, variance = np.where(targets.weight > 0, sites[:2], 0.0)
+        rows = targets.y, mean, variance, outcome.alpha * targets.weight
+        added = cast(Ordinal, outcome.fit.likelihood).joint_information(*rows)
+        self._information = self._information + added
+        fit = with_spread(outcome.fit, self._information)
         super()._store(outcome._replace(fit=fit), choice)
         self.intercept_ = np.zeros(1)
 

@@ -14,11 +14,9 @@ from sk_tempered.glm._likelihoods.ordinal import Ordinal
 from sk_tempered.glm._result import Fit
 from sk_tempered.posterior import Summary
 
-_QUANTILES = (np.arange(64) + 0.5) / 64
 
-
-def with_spread(fit: Fit, predictors: Array) -> Fit:
-    """Tell a fit's likelihood how uncertain its gaps are, given its rows' predictors.
+def with_spread(fit: Fit, information: Array) -> Fit:
+    """Tell a fit's likelihood how uncertain its gaps are, given its joint information.
 
     Wider gaps go with larger coefficients. A mixed fit's q has averaged over that. Any
     other holds the gaps still, so its predictors get a drift.
@@ -28,26 +26,14 @@ def with_spread(fit: Fit, predictors: Array) -> Fit:
     if fit.mixed is not None:
         root = _bounded(_slopes(fit.mixed))
         return replace(fit, likelihood=replace(likelihood, root=root))
-    assert fit.sites is not None
-    information = _information(likelihood, np.quantile(predictors, _QUANTILES))
-    drift = -np.linalg.pinv(information[:2, :2], 1e-10) @ information[:2, 2:]
-    profiled = information[2:, 2:] + information[2:, :2] @ drift
-    of_prior = np.diag(likelihood.log_hyperprior().curvature)
-    precision = fit.sites.sums.weight * profiled + of_prior
+    (mean,) = fit.posterior._location
+    moves = np.array([np.arange(len(mean)) == len(mean) - 1, mean])
+    of_prior = moves * fit.prior.precision() @ moves.T
+    drift = -np.linalg.pinv(information[:2, :2] + of_prior, 1e-10) @ information[:2, 2:]
+    precision = information[2:, 2:] + information[2:, :2] @ drift
+    precision += np.diag(likelihood.log_hyperprior().curvature)
     root = _bounded(np.linalg.cholesky(np.linalg.inv(precision)))
-    return replace(fit, likelihood=replace(likelihood, root=root, drift=drift @ root))
-
-
-def _information(likelihood: Ordinal, predictors: Array) -> Array:
-    """Return a row's, for a shift of the predictors, a factor on them, and the gaps."""
-    total = np.zeros((2 + len(likelihood.parameters),) * 2)
-    for k in range(len(likelihood.anchor) + 1):
-        value, score, _ = likelihood.scores(
-            np.full(len(predictors), k), predictors[None]
-        )
-        score = np.insert(score, 1, score[0] * predictors, axis=0)
-        total += score * np.exp(value) @ score.T
-    return total / len(predictors)
+    return replace(fit, likelihood=replace(likelihood, root=root, drift=drift))
 
 
 def _bounded(root: Array) -> Array:

@@ -39,7 +39,7 @@ class Ordinal(ScalarLikelihood):
     anchor: Array  # the cuts' weights in their mean
     #: After a fit, a square root of the hyperparameters' posterior covariance.
     root: Array = field(default_factory=lambda: np.empty((0, 0)))
-    #: How a predictor moves along each column of that: by a constant, and by a factor.
+    #: How the predictors shift and stretch as each gap grows in proportion.
     drift: Array | None = None
 
     saturates = True
@@ -116,6 +116,17 @@ class Ordinal(ScalarLikelihood):
         information[gaps, gaps] += bend
         return Scores(self.log_density(y, predictor[0]), score, information)
 
+    def joint_information(
+        self, y: Array, mean: Array, variance: Array, weight: Array
+    ) -> Array:
+        """Sum the rows', for a shift and a stretch of the predictors, and the gaps."""
+        curvatures, bend = self._moments(y, mean, variance)[2], self._gap_terms(y)[1]
+        total = np.diag(np.append([0.0, 0.0], bend @ weight))
+        for move, curvature in zip(self._moves(y), curvatures, strict=True):
+            move = np.insert(move, 1, move[0] * mean, axis=0)
+            total += move * (weight * curvature) @ move.T
+        return total
+
     def bias_adjustment(self, y: Array, predictor: Array, covariance: Array) -> Array:
         """Return Kosmidis's, which takes the first-order bias out of the cuts too.
 
@@ -157,10 +168,11 @@ class Ordinal(ScalarLikelihood):
             return Logistic().probability_quantiles(levels, mean, covariance)
         points = normal_points(1 + self.root.shape[1], _POINTS)
         predictors = mean.T + np.sqrt(covariance[0].T) * points[0]
+        growths = self.root @ points[1:]
         if self.drift is not None:
-            shift, stretch = self.drift @ points[1:]
-            predictors += shift + stretch * mean.T
-        cuts = self.cuts(self.parameters + (self.root @ points[1:]).T)
+            shift, stretch = self.drift @ np.expm1(growths)
+            predictors = predictors * np.maximum(1.0 + stretch, 0.0) + shift
+        cuts = self.cuts(self.parameters + growths.T)
         below = expit(cuts.T - predictors[:, None])
         draws = np.diff(below, axis=1, prepend=0.0, append=1.0)
         return np.moveaxis(np.quantile(draws, levels, axis=2), 0, -1)

@@ -1,7 +1,9 @@
 """The distribution of a new row, of a subject that the fit has seen or of a new one.
 
 A subject's effects are integrated over weighted nodes. The population's uncertainty is
-mostly added at each node by the delta method, which keeps the curve in its domain.
+added at each node by the delta method, so it never takes the curve out of its domain.
+That would take a growing curve's interval below zero, though. So for a new subject's
+quantiles and densities, Student's nodes carry most of it.
 """
 
 import math
@@ -10,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 from scipy.stats import qmc
 
 from sk_tempered._storage import record
@@ -30,7 +32,8 @@ _MAX_NODES = 512
 _NUMBERS_AT_ONCE = 2**17
 
 # The curve may be NaN at nodes of this much weight, which are then left out.
-_NEGLIGIBLE = 0.025
+_NEGLIGIBLE = 5e-3
+_TAILS = 0.25  # the same for Student's nodes, which reach much further
 
 _FENCE = 30.0  # in widths of the central 90% of a row's curves
 
@@ -58,6 +61,7 @@ class Predictive:
     new: Nodes
     seen: tuple[float, float] = -math.inf, math.inf  # the range of y
     skips_zeros: bool = False  # whether the fit had rows that are zero by design
+    new_student: Nodes | None = None
 
     @classmethod
     def of(
@@ -77,6 +81,7 @@ class Predictive:
             weights / weights.sum(axis=1, keepdims=True),
             carried @ covariance @ transposed(carried),
         )
+        new = _new_subject(problem.structure, population, covariance, len(carried), rng)
         return cls(
             problem.structure,
             population,
@@ -84,9 +89,10 @@ class Predictive:
             problem.curve.rowwise,
             problem.subjects.ids,
             known,
-            _new_subject(problem.structure, population, covariance, len(carried), rng),
+            new[0],
             (float(y.min()), float(y.max())),
             skips_zeros,
+            new[1],
         )
 
     def curve(self, function: Callable[..., Any], table: Table) -> Curve:
@@ -110,7 +116,9 @@ class Predictive:
         """Return their quantiles, as (n_levels, n_rows)."""
         quantile = self.structure.response.quantile
         return self._apply(
-            curve, lambda m, _: np.array([quantile(m, p) for p in levels])
+            curve,
+            lambda m, _: np.array([quantile(m, p) for p in levels]),
+            in_tails=True,
         )
 
     def log_density(self, curve: Curve, y: Observed) -> Array:
@@ -124,7 +132,7 @@ class Predictive:
             is_zero &= (own.values == 0) | (own.sides > 0)
             return np.where(is_zero & self.skips_zeros, 0.0, values)
 
-        return self._apply(curve, of_rows)
+        return self._apply(curve, of_rows, in_tails=True)
 
     def simulate(self, curve: Curve, n_samples: int, rng: np.random.Generator) -> Array:
         """Draw responses of shape (n_samples, n_rows), with every subject a new one."""
@@ -145,13 +153,15 @@ class Predictive:
         curve: Curve,
         statistic: Callable[[Mixture, Array], Array],
         means_only: bool = False,
+        in_tails: bool = False,
     ) -> Array:
         """Return ``statistic(mixture, rows)`` for the scored rows, on its last axis."""
         subjects, index = curve.subjects, IdIndex(self.ids)
         warn_of_other_type(index, subjects.ids, "subjects")
         positions = index.find(subjects.ids)[subjects.codes]
         parts, order = [], []
-        for nodes, members in (self.known, positions >= 0), (self.new, positions < 0):
+        new = (in_tails and self.new_student) or self.new
+        for nodes, members in (self.known, positions >= 0), (new, positions < 0):
             rows, n_nodes = np.flatnonzero(members), nodes.weights.shape[1]
             # A curve that is not rowwise must see the whole table each time.
             most = _NUMBERS_AT_ONCE // n_nodes if self.rowwise else len(rows)
@@ -211,8 +221,9 @@ class Predictive:
         weights = nodes.weights[owners].T
         failed = ~(is_finite(means) & np.isfinite(variances))
         lost = np.sum(weights * failed, axis=0)
-        if (lost > _NEGLIGIBLE).any():
-            curve.refuse(phi, means, failed & (lost > _NEGLIGIBLE))
+        is_lost = lost > (_TAILS if nodes is self.new_student else _NEGLIGIBLE)
+        if is_lost.any():
+            curve.refuse(phi, means, failed & is_lost)
         return Mixture(
             np.where(failed, 0.0, weights) / (1 - lost),
             np.where(failed, 0.0, means),
@@ -261,17 +272,25 @@ def _new_subject(
     covariance: Array,
     n_subjects: int,
     rng: np.random.Generator,
-) -> Nodes:
-    """Lay nodes over the population, with more in its tails than chance would put."""
-    half = qmc.Sobol(len(population.factor), seed=rng).random(_MAX_NODES // 2)
+) -> tuple[Nodes, Nodes]:
+    """Lay nodes over the population: normal ones, and Student's.
+
+    Student's are exact for a normal sample of effects. Both have more nodes in their
+    tails than chance would put.
+    """
+    q, dof = len(population.factor), max(n_subjects - 1, 3)
+    half = qmc.Sobol(q, seed=rng).random(_MAX_NODES // 2)
     u, log_proposal = heavy_tailed(np.vstack([half, 1 - half]))
-    weights = np.exp(-np.sum(u**2, axis=1) / 2 - log_proposal)
-    # The nodes carry what a count of the subjects leaves unknown: their mean, and the
-    # variance by which Student's t exceeds a normal. A little smooths between nodes.
-    of_mean, of_variance, smoothing = 1 / n_subjects, 2 / max(n_subjects - 2, 1), 0.01
-    u *= np.sqrt(1 + of_mean + of_variance)
-    covariance, own = covariance.copy(), np.ix_(structure.random, structure.random)
-    covariance[own] += (smoothing - of_mean) * population.covariance
-    return Nodes(
-        (u @ population.factor.T)[None], weights[None] / weights.sum(), covariance[None]
+    squares, own = np.sum(u**2, axis=1), np.ix_(structure.random, structure.random)
+
+    def nodes(scale: float, log_density: Array, surplus: float) -> Nodes:
+        """Add the effects' covariance times ``surplus``, and a little to smooth."""
+        rest, weights = covariance.copy(), softmax(log_density - log_proposal)
+        rest[own] += (surplus + 0.01) * population.covariance
+        return Nodes((scale * u @ population.factor.T)[None], weights[None], rest[None])
+
+    of_student = -(dof + q) / 2 * np.log1p(squares / dof)
+    return (
+        nodes(1.0, -squares / 2, 2 / max(n_subjects - 2, 1)),
+        nodes(np.sqrt(1 + 2 / dof), of_student, -1 / n_subjects),
     )

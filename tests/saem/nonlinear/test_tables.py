@@ -6,6 +6,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import r2_score
 
@@ -203,3 +204,16 @@ def test_a_null_among_a_pyarrow_dictionary_of_ids_is_no_subject():
     ids = pd.Categorical(X["id"].mask(ONE_SUBJECT))
     with pytest.raises(ValueError, match="missing id"):
         make().fit(pa.Table.from_pandas(X.assign(id=ids)), y)
+
+
+def test_a_new_subject_of_few_has_students_interval_and_the_plain_mean():
+    rng, table = np.random.default_rng(0), pd.DataFrame({"id": np.arange(5).repeat(6)})
+    logs = np.array([-1.2, -0.3, 0.1, 0.4, 1.0])
+    values = rng.normal(np.exp(logs), 0.01, (6, 5)).T.ravel()
+    settings = {"random": ["top"], "positive": ["top"]}
+    model = make(lambda X, top: top, {"top": 1}, **settings).fit(table, values)
+    new, exact = table[:1].assign(id=-1), stats.t(4, 0, logs.std(ddof=1) * 1.2**0.5)
+    assert_allclose(
+        np.log(model.predict_interval(new)[0]), exact.interval(0.9), rtol=0.08
+    )
+    assert model.predict(new)[0] == pytest.approx(np.exp(logs.var() / 2), rel=0.05)

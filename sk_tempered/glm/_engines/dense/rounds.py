@@ -18,7 +18,7 @@ import numpy as np
 
 from sk_tempered._typing import Array
 from sk_tempered._utils.anderson import Step, anderson
-from sk_tempered.glm._data.blocks import Block, suits_float32
+from sk_tempered.glm._data.blocks import Block
 from sk_tempered.glm._data.packed import fold, unpack
 from sk_tempered.glm._data.rows import Rows, Targets
 from sk_tempered.glm._elbo.objective import Objective, Point
@@ -217,8 +217,10 @@ def _centring(n_classes: int) -> Array:
 
 def _precision_for(factor: Array) -> type:
     """Choose float32 for a large Cholesky factor that is far from singular."""
-    is_single = len(factor) >= _SINGLE_SIZE and suits_float32(factor, _SINGLE_INFLATION)
-    return np.float32 if is_single else np.float64
+    inflation = np.einsum("jk,jk->j", factor, factor) / factor.diagonal() ** 2
+    scales = factor.diagonal()
+    is_safe = inflation.max() < _SINGLE_INFLATION and np.abs(np.log10(scales)).max() < 6
+    return np.float32 if is_safe and len(factor) >= _SINGLE_SIZE else np.float64
 
 
 def _spectra(covariance: Array, precision: Array) -> tuple[Array, Array]:
