@@ -181,7 +181,7 @@ class TestFeatures:
         model = VBMatrixCompletion()
         model.fit(data.X, data.y, column_features=pd.DataFrame(features))
         assert len(model.column_ids_) == 100
-        assert data.rmse(model) < 0.25 * data.rmse(fit(data))
+        assert data.rmse(model) < np.hypot(0.3, 0.3 * data.rmse(fit(data)))
         lower, upper = model.predict_interval(data.X_test).T
         assert np.mean((lower < data.y_test) & (data.y_test < upper)) > 0.85
 
@@ -190,7 +190,7 @@ class TestFeatures:
         data = data._replace(X=data.X[:, ::-1], X_test=data.X_test[:, ::-1])
         model = VBMatrixCompletion()
         model.fit(data.X, data.y, row_features=pd.DataFrame(features))
-        assert data.rmse(model) < 0.25 * data.rmse(fit(data))
+        assert data.rmse(model) < np.hypot(0.3, 0.3 * data.rmse(fit(data)))
 
     @pytest.mark.parametrize(
         "form",

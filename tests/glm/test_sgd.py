@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 from scipy.special import expit
+from sklearn.base import clone
 from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
@@ -14,10 +15,13 @@ from sk_tempered.glm._engines.dense.sgd import project
 from tests.glm.problems import FAMILIES, MODELS, simulate
 
 
-def assert_same_posterior(got, expected, n_steps):
-    """Allow four times the error of an average of T draws, which is T**-0.5 sds."""
+def assert_same_posterior(got, expected, n_steps, full=None):
+    """Allow four times the error of an average of T draws, which is T**-0.5 sds.
+
+    Those are the ``full`` family's, since the others understate them.
+    """
     error = 4 / np.sqrt(n_steps)
-    assert np.abs((got.mean - expected.mean) / expected.std).max() < error
+    assert np.abs((got.mean - expected.mean) / (full or expected).std).max() < error
     assert_allclose(got.std, expected.std, rtol=error)
 
 
@@ -122,7 +126,8 @@ def test_own_model_reaches_the_deterministic_optimum(family):
     exact = TemperedVBLogisticRegression(**settings, fit_intercept=False).fit(X, y)
     posterior = stochastic_vb(logistic_gradient(X, y), 4, **settings, random_state=0)
     assert isinstance(posterior, type(exact.posterior_))
-    assert_same_posterior(posterior, exact.posterior_, 5000)
+    full = clone(exact).set_params(family="full").fit(X, y).posterior_
+    assert_same_posterior(posterior, exact.posterior_, 5000, full)
 
 
 def test_own_model_on_scales_a_million_apart():

@@ -32,7 +32,8 @@ def weak(kind, **settings):
 @pytest.mark.parametrize("kind", PEERS)
 def test_large_samples_give_statsmodels_errors(kind, family, clustered):
     X, y = simulate("negative binomial" if kind == "poisson" else kind, 10_000)
-    y = y * (1 + (X[:, 0] > 0)) if kind == "linear" else y
+    # Huge counts would have the leverage for which we correct, and the peer doesn't.
+    y = y * (1 + (X[:, 0] > 0)) if kind == "linear" else y.clip(max=10)
     clusters = np.arange(10_000) % 1000 if clustered else None
     options = {"cov_type": "cluster", "cov_kwds": {"groups": clusters}}
     peer = PEERS[kind](y, sm.add_constant(X))
@@ -97,7 +98,8 @@ def test_rows_that_are_fitted_exactly_get_no_narrow_robust_errors(kind):
     X, y = simulate(kind, 200, 1)
     special = np.arange(200) < (1 if kind == "linear" else 5)
     model = weak(kind).fit(np.c_[X, special], np.where(special, 0, y))
-    plain, robust = (model.summary(robust=robust)["std"][2] for robust in (False, True))
+    tables = (model.summary(robust=robust) for robust in (False, True))
+    plain, robust = ((table["upper"] - table["lower"])[2] for table in tables)
     assert robust > 0.9 * plain
 
 

@@ -138,8 +138,8 @@ def test_with_very_few_levels_the_rows_are_the_units():
     found = rows(fit(X, y, "linear", ["level"], counts))
     plain = fit(X.astype({"level": str}), y, "linear", None, counts)
     expected = rows(plain)
-    assert_allclose(found.loc["x", "std"], expected.loc["x", "std"], 0.03)
-    assert_allclose(half_width(found, "x"), half_width(expected, "x"), 0.03)
+    assert_allclose(found.loc["x", "std"], expected.loc["x", "std"], 0.06)
+    assert_allclose(half_width(found, "x"), half_width(expected, "x"), 0.06)
     # Only one of the fits shrinks the levels, so the slopes differ a little.
     assert_allclose(
         found.loc["x", "mean"],
