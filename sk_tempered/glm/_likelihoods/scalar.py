@@ -57,6 +57,9 @@ class ScalarLikelihood(Likelihood):
         return Expectations(value, WEIGHTS @ first, curvature)
 
     def parameter_terms(self, y: Array, mean: Array, variance: Array) -> ParameterTerms:
+        if not len(self.parameters):
+            return super().parameter_terms(y, mean, variance)
+
         def value(step: Array) -> Array:
             return self.at(self.parameters + step).expect(y, mean, variance).value
 
