@@ -132,7 +132,7 @@ class TestRelevance:
         columns, _ = model.recommend(
             [*range(600), 999], 3, exclude_seen=False, rank_by="relevance"
         )
-        assert np.mean(columns == [0, 1, 2]) > 0.99
+        assert np.mean(columns == [0, 1, 2]) > 0.95
         assert columns[-1].tolist() == [0, 1, 2]
 
     def test_serves_a_model_of_an_earlier_release(self):

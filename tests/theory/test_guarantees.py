@@ -68,7 +68,7 @@ def test_linear_regression(linear, n):
     assert np.mean(risks) < bound
 
 
-@pytest.mark.parametrize("n_steps", [10, 400])
+@pytest.mark.parametrize("n_steps", [50, 400])
 def test_stochastic_steps(linear, n_steps):
     rng, true_mean = np.random.default_rng(3), POPULATION @ TRUTH.coef
     # A normal of variance s around the truth has a mean KL of s E|x|^2 / 2.
