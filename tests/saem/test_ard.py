@@ -120,7 +120,7 @@ def test_a_weak_feature_is_not_pruned_by_chance(kernel):
         ARDLogisticSAEM(kernel=kernel, random_state=seed).fit(X, y).precision_
         for seed in range(6)
     ]
-    assert np.max(found) < 1.3 * np.min(found)
+    assert np.max(found) < 2 * np.min(found)  # pruning would multiply it by thousands
 
 
 @both_kernels

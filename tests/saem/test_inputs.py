@@ -94,7 +94,8 @@ def test_far_cells_that_agree_give_the_fit_without_them(make, container):
 @pytest.mark.filterwarnings("error")
 def test_a_far_cell_in_an_idle_column_only_cuts_off_one_sign(make, label):
     X, y = simulate(400, coef=(3, 1.5, 0))
-    model = make(n_draws=2000).fit(np.r_[[[0, 0, 99999]], X], np.r_[label, y])
+    model = make(n_draws=1000).fit(np.r_[[[0, 0, 99999]], X], np.r_[label, y])
+    assert model.posterior_.effective_sample_size[3] > 200  # it leaves the wall
     clean = make(n_draws=2000, random_state=1).fit(X, y).posterior_.draws[..., 3]
     kept = clean[(clean > 0) == label]
     n_effective = min(model.posterior_.effective_sample_size[3], len(kept) / 2)

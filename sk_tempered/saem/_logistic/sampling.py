@@ -143,7 +143,9 @@ class _Chains:
                 # The mode is left out: beside a far cell its curvature is not typical.
                 fresh = self.design.curvature(np.concatenate(seen))
                 earlier = self.geometry.curvature
-                self._fit_geometry((fresh + (window - 1) * earlier) / window)
+                mean = (fresh + (window - 1) * earlier) / window
+                # A wall's curvature falls as the chains get away, and must not linger.
+                self._fit_geometry(np.where(mean < 2 * fresh, mean, fresh))
         pooled = np.exp(np.mean([np.log(chain.tuner.step) for chain in self.chains]))
         for chain in self.chains:
             chain.tuner.step = pooled
