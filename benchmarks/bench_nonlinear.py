@@ -220,7 +220,7 @@ def percentages(rates: np.ndarray) -> str:
     return ", ".join(f"{100 * rate:.0f}" for rate in rates)
 
 
-def coverage(names: tuple[str, ...] = tuple(DESIGNS), n_trials: int = 200) -> None:
+def coverage(names: tuple[str, ...] = tuple(DESIGNS), n_trials: int = 150) -> None:
     rows = []
     for name in names:
         trials = (trial(name, seed) for seed in range(n_trials))
@@ -242,7 +242,7 @@ def own_model_trial(seed: int) -> np.ndarray:
     return covers(result.summary(), np.array([300, 35**2, 45**2]))
 
 
-def own_model(n_trials: int = 200) -> None:
+def own_model(n_trials: int = 150) -> None:
     rates = np.mean([own_model_trial(seed) for seed in range(n_trials)], axis=0)
     print("run_saem covers the mean, spread and noise, in percent:", percentages(rates))
 

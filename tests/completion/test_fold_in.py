@@ -39,6 +39,7 @@ def test_a_copy_of_an_id_gets_its_posterior_pattern_included(ratings, side):
 
 def test_observations_add_up_and_new_values_replace_old(model):
     X, y = np.array([[99, j] for j in range(6)]), np.arange(6.0)
+    model.set_params(clip=False)  # a replaced value has still widened the range
     at_once = copy.deepcopy(model).fold_in(X, y, sample_weight=y + 1)
     model.fold_in(X[:4], [0, 1, 2, -9], [1, 2, 3, 7]).fold_in(X[3:], y[3:], y[3:] + 1)
     cells = [[99, j] for j in model.column_ids_]

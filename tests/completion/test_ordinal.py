@@ -121,7 +121,9 @@ def test_fold_in_agrees_with_the_fit(family, side):
 
 @pytest.mark.parametrize("rank_by", ["mean", "quantile", "draw"])
 def test_scores_are_expected_values(fitted, rank_by):
-    (columns,), (scores,) = fitted.recommend([0], 50, rank_by=rank_by)
+    (columns,), (scores,) = fitted.recommend(
+        [0], 50, rank_by=rank_by, exclude_seen=False
+    )
     assert LEVELS[-1] >= scores[0] > scores[-1] >= LEVELS[0]
     if rank_by == "mean":
         assert_allclose(scores, fitted.predict([[0, column] for column in columns]))

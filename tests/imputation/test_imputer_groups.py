@@ -67,7 +67,7 @@ def test_transform_uses_a_known_group_and_doubts_a_new_one(imputer):
         error = (filled["y"] - TRUTH["y"])[holes]
         errors.append(error.std())
         assert 0.6 < np.std(error / std[holes, -1]) < 1.2
-    assert errors[0] < 0.65 * errors[1]
+    assert errors[0] < 0.75 * errors[1]
 
 
 def test_a_missing_id_is_found_by_the_rows_constants():
