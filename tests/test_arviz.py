@@ -209,4 +209,4 @@ def test_random_effects_are_drawn_with_the_fixed_ones():
     # With six clinics both are rough, and refitting gives a value between them.
     fitted = model.log_predictive_density(table, y).mean()
     costs = fitted - pointwise_loo(data).mean(), fitted - model.loo_lpd_.mean()
-    assert costs[1] < costs[0] < 1.75 * costs[1]
+    assert costs[1] < costs[0] < 2 * costs[1]

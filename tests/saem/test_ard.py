@@ -57,8 +57,10 @@ def test_precisions_maximise_the_marginal_likelihood(kernel, coef, settings):
         prior_df=0, kernel=kernel, tol=0, random_state=0, **settings
     )
     model.fit(X, y)
-    # The Monte Carlo error is about 1%, and ULA's bias up to 3%.
-    assert_allclose(model.precision_, np.exp(best.x), rtol=0.07)
+    # The Monte Carlo error is about 1%. ULA's bias is up to 3%, or with a diagonal
+    # preconditioner on a skewed posterior up to 20%.
+    is_biased = kernel == "ula" and settings.get("preconditioner") == "diagonal"
+    assert_allclose(model.precision_, np.exp(best.x), rtol=0.25 if is_biased else 0.07)
 
     precision = np.r_[0.01, model.precision_]
     assert model.log_marginal_likelihood_std_ < 0.03

@@ -25,6 +25,7 @@ _MAX_GROUPS = 100  # a parameter with more entries has them screened several at 
 # In k iterations EM brings a variance whose maximum is at zero to about 1 / k of the
 # size at which the data notice it. Only chance, or the start, puts it this far below.
 _TOO_DEEP = 1e6
+_MAX_TUNINGS = 5
 _SHORT, _LONG = 10, 150  # transitions in each group of a probe
 
 
@@ -110,7 +111,13 @@ def _em_move(
 ) -> tuple[Array, Array]:
     """Estimate exact EM's move from fixed parameters, and its standard error."""
     parameters = m_step.parameters.unflatten(point)
-    chain.sweep(parameters, None, 30)
+    # A step that lags behind the variance, or goes on adapting, makes EM seem to push
+    # back. So it is tuned afresh, and then as seldom as in a long run.
+    for _ in range(_MAX_TUNINGS):
+        chain.tuner.count = 0
+        if chain.sweep(parameters, None, 30).acceptance > 0.75 * chain.tuner.target:
+            break
+    chain.tuner.count = N_GROUPS * _LONG
     sweeps = [chain.sweep(parameters, None, count) for _ in range(N_GROUPS)]
     groups = np.array([m_step.statistics.flatten(s.statistics) for s in sweeps])
     mean = groups.mean(axis=0)

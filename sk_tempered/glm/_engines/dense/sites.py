@@ -22,6 +22,7 @@ _MAX_ROUNDS = 6
 _MEAN_STEPS = 8
 _NEAR = 0.1  # the squared error per coefficient, in sds, left to Newton's step
 _FLAT = 1e-3  # the degrees of freedom below which a hyperparameter is on a plateau
+_LEVEL = 1e-6  # a slope there whose sign is up to rounding
 _FAR = 1e5  # the variance ratio of signal to noise beyond which sums lose digits
 
 
@@ -51,7 +52,7 @@ def _off_the_plateau(solver: NaturalAscent, solution: Solution) -> Solution:
     final, first = solution.evaluation, len(solution.evaluation.prior.parameters)
     low, high = final.likelihood.bounds
     is_flat = (final.information[first:] < _FLAT) & (low < high)
-    is_flat &= final.gradient.parameters[first:] < 0
+    is_flat &= final.gradient.parameters[first:] < _LEVEL
     if not (solution.converged and is_flat.any()):
         return solution
     low = np.minimum(low + is_flat * np.log(10.0), high)
