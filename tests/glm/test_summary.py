@@ -208,7 +208,7 @@ def test_weights_count_rows_for_leaving_out_and_for_the_sandwich():
     written = weak("poisson", alpha="auto", tol=1e-7).fit(X.repeat(w, 0), y.repeat(w))
     assert weighted.alpha_ == pytest.approx(written.alpha_, rel=1e-5)
     assert weighted.alpha_ < 0.9
-    assert_allclose(weighted.loo_lpd_.repeat(w), written.loo_lpd_, atol=1e-4)
+    assert_allclose(weighted.loo_lpd_.repeat(w), written.loo_lpd_, rtol=1e-4)
     assert_allclose(*(m.summary(robust=True)["std"] for m in (weighted, written)), 1e-5)
 
 
