@@ -201,7 +201,9 @@ def test_alpha_sees_through_repeated_rows_that_are_named_as_clusters():
     )
 
 
-def test_weights_count_rows_for_leaving_out_and_for_the_sandwich():
+def test_weights_count_rows_for_leaving_out_and_for_the_sandwich(monkeypatch):
+    # Written out, the rows could stop a nearly linear step before the weighted ones.
+    monkeypatch.setattr("sk_tempered.glm._inference.firth._LINEAR", 1e-5)
     X, y = simulate("negative binomial", 300)
     w = np.random.default_rng(0).integers(1, 10, 300)
     weighted = weak("poisson", alpha="auto", tol=1e-7).fit(X, y, w)
