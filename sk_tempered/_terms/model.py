@@ -239,17 +239,20 @@ class Terms:
         )
         against = layout.reference[shown]
         has_reference = (against >= 0) & is_reference[against]
-        at = first + np.arange(len(shown))
-        cells: list[tuple[Any, ...]] = [
-            (1.0, at, shown),
-            (-1.0, at[has_reference], against[has_reference]),
+        rows = first + np.arange(len(shown))
+        parts = [
+            (np.ones(len(shown)), rows, first + shown),
+            (
+                -np.ones(has_reference.sum()),
+                rows[has_reference],
+                first + against[has_reference],
+            ),
         ]
         if has_intercept:
             weights = np.append(1.0, is_reference + layout.origin)
-            cells.append((weights[weights != 0], 0, np.flatnonzero(weights) - 1))
-        values, rows, columns = np.hstack([np.broadcast_arrays(*c) for c in cells])
-        places = rows.astype(np.intp), columns.astype(np.intp) + first
+            used = np.flatnonzero(weights)
+            parts.append((weights[used], np.zeros_like(used), used))
+        values, *places = map(np.concatenate, zip(*parts, strict=True))
         names = ["intercept"] * first + [self.names[j] for j in shown.tolist()]
-        return names, sparse.csr_array(
-            (values, places), (len(names), first + self.width)
-        )
+        shape = len(names), first + self.width
+        return names, sparse.csr_array((values, places), shape)

@@ -246,10 +246,8 @@ def _sums(
     variance = (
         0.0 if rows.likelihood.is_quadratic else covariance.trace().max(initial=0.0)
     )
-    moments, sandwich = (
-        pearson_moments(weight, rows.score[0], rows.information[0, 0]),
-        None,
-    )
+    moments = pearson_moments(weight, rows.score[0], rows.information[0, 0])
+    sandwich: Any = 0
     if origin is not None:
         sandwich = row_sandwich(model, rows, loadings, covariance, origin, moments)
     return _Sums(
@@ -261,5 +259,5 @@ def _sums(
         moments[1],
         rows.copies.sum(),
         [(variance, leverage.max(initial=0.0))],
-        sandwich or 0,
+        sandwich,
     )

@@ -162,12 +162,11 @@ def _around_modes(mean: Array, covariance: Array) -> Array:
 def _of_far_rows(mean: Array, covariance: Array) -> Array:
     """Return (n, K) probabilities: for likely classes, plain averages."""
     logits, factor, rank = _ranked(mean, covariance)
-    plain, is_sharp = (
-        np.empty(logits.shape),
-        (factor**2).sum(axis=2).max(axis=1) > _SHARP_STD**2,
-    )
-    for rows, per_class in zip((~is_sharp, is_sharp), _FAR_POINTS, strict=True):
-        points, means = _far_points(len(mean), per_class), np.zeros(plain[rows].shape)
+    is_sharp = (factor**2).sum(axis=2).max(axis=1) > _SHARP_STD**2
+    plain, counts = np.empty(logits.shape), np.take(_FAR_POINTS, is_sharp)
+    for count in np.unique(counts).tolist():
+        rows, points = counts == count, _far_points(len(mean), count)
+        means = np.zeros((rows.sum(), len(mean)))
         softmax_means(logits[rows], factor[rows], points, means)
         plain[rows] = means
     plain = np.take_along_axis(plain, rank, axis=1)

@@ -81,7 +81,9 @@ class Predictive:
             weights / weights.sum(axis=1, keepdims=True),
             carried @ covariance @ transposed(carried),
         )
-        new = _new_subject(problem.structure, population, covariance, len(carried), rng)
+        new, new_student = _new_subject(
+            problem.structure, population, covariance, len(carried), rng
+        )
         return cls(
             problem.structure,
             population,
@@ -89,10 +91,10 @@ class Predictive:
             problem.curve.rowwise,
             problem.subjects.ids,
             known,
-            new[0],
+            new,
             (float(y.min()), float(y.max())),
             skips_zeros,
-            new[1],
+            new_student,
         )
 
     def curve(self, function: Callable[..., Any], table: Table) -> Curve:

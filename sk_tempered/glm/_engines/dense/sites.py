@@ -79,11 +79,9 @@ def approach(objective: Objective, start: Point) -> Point:
     Those are tiny and nearly alike, so their average stands in. Steps of the mean then
     cost a product with a vector, and only a few passes need the curvature.
     """
+    solver = NaturalAscent(_MAX_STEPS, 0.01)
+    objective = replace(objective, is_rough=True)
     # A smooth likelihood needs no variance to start with, but a hinge's kink does.
-    solver, objective = (
-        NaturalAscent(_MAX_STEPS, 0.01),
-        replace(objective, is_rough=True),
-    )
     variance = 0.01 if objective.likelihood.has_density else 1.0
     for _ in range(_MAX_ROUNDS):
         sites = _expand(objective, start, variance)
