@@ -189,7 +189,8 @@ class _Round:
         move[:-1] = (self.covariance @ pull.ravel()).reshape(pull.shape)
         move = stretch * (move - move.mean(axis=0))
 
-        squares = precision * (deviation**2).sum(axis=0)
+        # The prior answers to where the mean is going: at the start it is still zero.
+        squares = precision * ((deviation + move) ** 2).sum(axis=0)
         by_prior = prior.pull_back((squares - freedom)[None]) + hyperprior.gradient
         information = prior.pull_back((squares + freedom)[None]) + hyperprior.curvature
         (low, high), values = prior.bounds, prior.parameters
