@@ -159,3 +159,19 @@ def test_rounds_without_room_for_the_variances_reach_the_same_fit(monkeypatch):
     monkeypatch.setattr(rounds, "_REMEMBERED", 0)
     monkeypatch.setattr(rounds, "Remembered", None)
     assert_allclose(TemperedVBLogisticRegression().fit(X, y).coef_, expected)
+
+
+@pytest.mark.parametrize("n_classes", [15, 25])
+def test_the_first_round_gains_on_well_separated_classes(n_classes, monkeypatch):
+    rng, y = np.random.default_rng(0), np.arange(1500) % n_classes
+    X = rng.normal(size=(n_classes, 18))[y] + rng.normal(size=(1500, 18))
+    bounds, propose = [], rounds._Round.proposal
+
+    def recorded(self, damping):
+        proposal = propose(self, damping)
+        bounds.extend([self.elbo, rounds._Round(self.rows, self.alpha, proposal).elbo])
+        return proposal
+
+    monkeypatch.setattr(rounds._Round, "proposal", recorded)
+    best = TemperedVBLogisticRegression().fit(X, y).elbo_
+    assert best - bounds[1] < 0.2 * (best - bounds[0])

@@ -27,12 +27,14 @@ from sk_tempered.glm._gaussian.families import lower_inverse
 from sk_tempered.glm._likelihoods.softmax import Bound, class_pairs
 from sk_tempered.glm._priors.base import Prior
 
-_MAX_ROUNDS = 12
+_MAX_ROUNDS = 30
 _MAX_STEPS = 12  # in one round
 _PROGRESS = 0.1  # the fall in the steps' length that ends a round
 _STEP_MEMORY, _ROUND_MEMORY = 8, 3  # of Anderson's method
 _ROUGH_ROUNDS = 2  # too far from the optimum to be damped or extrapolated
-_DAMPING = 0.8  # of the curvature, which overshoots where classes separate
+#: The curvature overshoots where classes separate. So a round takes a share of it, and
+#: after one that loses more than its own noise in nats, both step and share are halved.
+_DAMPING, _LEAST_DAMPING, _NOISE = 0.8, 0.2, 0.05
 _ROW_TOL = 5e-4
 #: The rows' variances are kept while they are few, or within the room that was checked
 #: for the matrices. Beyond that, columns are few and the variances cheap.
@@ -60,13 +62,18 @@ def approach(
     proposals: deque[_State] = deque(maxlen=_ROUND_MEMORY)
     steps: deque[Step] = deque(maxlen=_ROUND_MEMORY)
     path: list[float] = []
+    damping = _DAMPING
     for count in range(min(max_rounds, _MAX_ROUNDS)):
         try:
             with np.errstate(all="ignore"):
                 current = _Round(rows, alpha, state)
-                if not current.elbo > (path[-1] if path else -math.inf):
-                    break
-                proposal = current.proposal(1.0 if count < _ROUGH_ROUNDS else _DAMPING)
+                if not current.elbo > (last := path[-1] if path else -math.inf):
+                    if not current.elbo < last - _NOISE:
+                        break
+                    damping = max(damping / 2, _LEAST_DAMPING)
+                    state = _State.mix(np.full(2, 0.5), [best, state])
+                    continue
+                proposal = current.proposal(1.0 if count < _ROUGH_ROUNDS else damping)
         except np.linalg.LinAlgError:
             break
         error = current.first.length
