@@ -32,6 +32,9 @@ _ROUNDED = 1e-3  # accepted in its place once steps no longer shrink
 _LINEAR = 0.03  # a change of a predictor, or a leverage, that hardly moves the weights
 _TRUSTED = 2.0  # the longest move of the predictors that Firth's term rests on
 _SHORT, _MEMORY = 0.03, 6  # steps that Anderson's method extrapolates, and how many
+#: A first step of more standard errors comes from a start at which separated rows have
+#: lost their information. From a third of it the way is shorter, and the mode as high.
+_SATURATED = 20.0
 _RIDGES = 0.0, *np.geomspace(1e-14, 1e2, 17)
 
 
@@ -54,6 +57,14 @@ class Solution(NamedTuple):
     converged: bool
 
 
+class _Asked(NamedTuple):
+    """The costly sums, which a pass leaves at 0 unless they are asked for."""
+
+    information: bool = False
+    stiffness: bool = False
+    sandwich: bool = False
+
+
 @dataclass(frozen=True)
 class _Sums:
     """What one pass adds up."""
@@ -61,8 +72,8 @@ class _Sums:
     value: float
     score: Array
     adjustment: Array
-    information: Array
-    stiffness: Any  # what the adjustment adds to that, about, or 0
+    information: Any
+    stiffness: Any  # about what the adjustment adds to that, where it matters
     pearson: float
     n_rows: float
     extremes: list[tuple[float, float]]  # each block's largest variance and leverage
@@ -88,19 +99,29 @@ class Firth:
 
     def solve(self, x: Array, information: Array, is_near: bool) -> Solution:
         """Start from x and a guess at the information, which ``is_near`` if good."""
-        bread, length = self._inverse(x, information, 1.0), np.inf
+        bread = inverse = self._inverse(x, information, 1.0)
         steps, targets = deque[Step](maxlen=_MEMORY), deque[Array](maxlen=_MEMORY)
+        length, is_current, is_local = np.inf, not is_near, False
+        is_plain = len(x) == self.model.n_coefficients
+        saturates = self.model.likelihood.saturates
         for count in range(_MAX_STEPS):
-            sums = self._pass(x, bread, measures=is_near)
-            dispersion, dof = self._dispersion(sums, bread)
-            before, bread = bread, self._inverse(x, sums.information, dispersion)
-            pull, inverse = dispersion * sums.adjustment, bread
+            sums = self._pass(x, bread, _Asked(not is_current, not is_local, is_near))
+            (dispersion, dof), before = self._dispersion(sums, bread), bread
+            information = information if is_current else sums.information
+            if self.has_free_scale or not is_current:
+                bread = self._inverse(x, information, dispersion)
+            pull = dispersion * sums.adjustment
             slope = sums.score + pull + self._log_prior(x, dispersion)[1]
             if np.ndim(sums.stiffness):
-                stiff = sums.information + sums.stiffness
-                inverse = self._inverse(x, stiff, dispersion)
+                inverse = self._inverse(x, information + sums.stiffness, dispersion)
+            elif not is_local:  # Anderson's method does best with one fixed map
+                inverse = bread
             step = self._step(x, inverse, slope)
             last, length = length, abs(float(step @ slope) / dispersion) ** 0.5
+            if not count and length > _SATURATED and is_plain and saturates:
+                x, information = self.start(x / 3)
+                bread, is_current = self._inverse(x, information, dispersion), True
+                continue
             variance, leverage = np.max(sums.extremes, axis=0)
             # With many rows the equations are all but linear, and one step is the last.
             is_linear = max(length * (dispersion * variance) ** 0.5, leverage) < _LINEAR
@@ -116,28 +137,31 @@ class Firth:
             if length * (dispersion * variance) ** 0.5 > _TRUSTED:
                 reach = self.rows.sum(partial(_reach, self.model, x, bread, step))
                 step = step / max(reach**0.25 / _TRUSTED, 1.0)
-            if not (is_linear or length < _ROUNDED):
+            is_local = length < min(_SHORT, last) and is_plain
+            if not (is_linear or is_local or length < _ROUNDED):
                 step = self._shortened(x, step, sums.value, pull, dispersion)
-            if not length < min(_SHORT, last) or self.model.likelihood.n_estimated:
+            if not is_local:
                 steps.clear()
                 targets.clear()
             steps.append(Step(step, slope))
             targets.append(x + step)
             x = anderson(steps) @ targets
             is_near = is_done or is_linear or length < 30 * _TOLERANCE
-            if variance and not is_linear:  # or leverages lag behind, and steps cycle
-                bread = self._inverse(*self.start(x), dispersion)
+            # Otherwise the leverages would lag behind, and the steps cycle.
+            if is_current := bool(variance and not is_linear):
+                information = self.start(x)[1]
+                bread = self._inverse(x, information, dispersion)
         return self.measure(x)._replace(converged=False)
 
     def measure(self, x: Array) -> Solution:
         """Measure the errors at x, without moving it."""
-        sums = self._pass(x, bread := self._inverse(*self.start(x), 1.0), True)
+        bread = self._inverse(*self.start(x), 1.0)
+        sums = self._pass(x, bread, _Asked(sandwich=True))
         dispersion, dof = self._dispersion(sums, bread)
         return Solution(x, bread, dispersion, dof, sums.n_rows, sums.sandwich, True)
 
-    def _pass(self, x: Array, bread: Array, measures: bool) -> _Sums:
-        origin = self.origin if measures else None
-        return self.rows.sum(partial(_sums, self.model, x, bread, origin))
+    def _pass(self, x: Array, bread: Array, asked: _Asked) -> _Sums:
+        return self.rows.sum(partial(_sums, self.model, x, bread, self.origin, asked))
 
     def _dispersion(self, sums: _Sums, bread: Array) -> tuple[float, float]:
         """Return Pearson's estimate and its degrees of freedom, unless it is known."""
@@ -228,11 +252,12 @@ def _sums(
     model: Parametrisation,
     x: Array,
     bread: Array,
-    origin: Array | None,
+    origin: Array,
+    asked: _Asked,
     block: Block,
     targets: Targets,
 ) -> _Sums:
-    """Sum a block and, given the ``origin``, its part of the sandwich."""
+    """Sum a block."""
     rows = model.scores(x, block, targets)
     jacobian, weight = rows.jacobian, rows.weight
     loadings = jacobian.loadings(bread)
@@ -240,7 +265,8 @@ def _sums(
     leverage = model.leverage(rows, covariance)
     information = weight * rows.information
     stiffness: Any = 0.0
-    if rows.likelihood.saturates and leverage.max(initial=0.0) > _LINEAR:
+    highest = leverage.max(initial=0.0)
+    if asked.stiffness and rows.likelihood.saturates and highest > _LINEAR:
         # Firth's term is like more rows, without whose curvature steps can cycle.
         stiffness = jacobian.gram(information * leverage)
     variance = (
@@ -248,16 +274,16 @@ def _sums(
     )
     moments = pearson_moments(weight, rows.score[0], rows.information[0, 0])
     sandwich: Any = 0
-    if origin is not None:
+    if asked.sandwich:
         sandwich = row_sandwich(model, rows, loadings, covariance, origin, moments)
     return _Sums(
         float(weight @ rows.value),
         jacobian.pull(weight * rows.score),
         jacobian.pull(weight * model.adjustment(rows, covariance)),
-        jacobian.gram(information),
+        jacobian.gram(information) if asked.information else 0.0,
         stiffness,
         moments[1],
         rows.copies.sum(),
-        [(variance, leverage.max(initial=0.0))],
+        [(variance, highest)],
         sandwich,
     )
