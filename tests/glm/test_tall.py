@@ -174,6 +174,20 @@ def test_the_light_table_is_the_exact_one(kind, design, weighted, monkeypatch):
     assert any(found) or design != "null"
 
 
+@pytest.mark.parametrize("kind", ["poisson", "linear"])
+def test_the_light_table_takes_rows_of_high_leverage(kind, monkeypatch):
+    rng, X = np.random.default_rng(0), simulate(kind)[0].clip(-3, 3)
+    X[:3, 0] = 9.0, 10.0, 12.0
+    X[:, 1] = np.arange(N_ROWS) == 3 if kind == "linear" else X[:, 1]
+    y = rng.poisson(np.exp(X[:, 0])) if kind == "poisson" else rng.normal(X[:, 0])
+    exact = MODELS[kind]().fit(X, y).summary(robust=True)
+    monkeypatch.setattr(estimate, "_TALL_ENTRIES", 0)
+    monkeypatch.setattr(estimate.Firth, "solve", None)
+    light = MODELS[kind]().fit(X, y).summary(robust=True)
+    assert_allclose((light["mean"] - exact["mean"]) / exact["std"], 0, atol=0.05)
+    assert_allclose(light["std"], exact["std"], 0.02)
+
+
 def test_the_light_table_is_not_that_of_a_shrunk_effect(monkeypatch):
     X = np.c_[np.arange(N_ROWS) < 300, simulate("logistic")[0]]
     y = np.arange(N_ROWS) % np.where(X[:, 0], 7, 10) == 0

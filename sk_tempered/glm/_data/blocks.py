@@ -100,7 +100,7 @@ class DenseBlock(_Keyed):
         n_rows, width = self.shape
         return spans(max(n_rows, 1), max(_SLAB_ENTRIES // width, 4 * width))
 
-    def _rows(self, rows: slice, factors: Array | None, dtype: Any) -> Array:
+    def _rows(self, rows: slice | Array, factors: Array | None, dtype: Any) -> Array:
         values = self.values[rows]
         return values if factors is None else values * factors[:, None]
 
@@ -133,6 +133,10 @@ class DenseBlock(_Keyed):
     def columns(self, index: Array) -> Array:
         """Return some columns of Z."""
         return self.values[:, index]
+
+    def take(self, rows: Array) -> "DenseBlock":
+        """Return some rows of Z."""
+        return DenseBlock(self._rows(rows, None, np.float64))
 
     def masked(self, mask: Array) -> "DenseBlock":
         """Return a copy with zeros in the columns where ``mask`` is zero."""
@@ -229,6 +233,10 @@ class SparseBlock(_Keyed):
     def columns(self, index: Array) -> Array:
         """Return some columns of Z."""
         return self.values[:, index].toarray() - self.column_shift[index]
+
+    def take(self, rows: Array) -> "SparseBlock":
+        """Return some rows of Z."""
+        return SparseBlock(self.values[rows], self.column_shift)
 
     def masked(self, mask: Array) -> "SparseBlock":
         """Return a copy with zeros in the columns where ``mask`` is zero."""

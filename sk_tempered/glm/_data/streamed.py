@@ -94,8 +94,9 @@ class StreamedBlock(DenseBlock):
         out[0, len(centre) :] = vector.sum()
         return out
 
-    def _rows(self, rows: slice, factors: Array | None, dtype: Any) -> Array:
-        X, by_row = self._X[rows], frozen(np.empty(0) if factors is None else factors)
+    def _rows(self, rows: slice | Array, factors: Array | None, dtype: Any) -> Array:
+        X = frozen(self._X[rows], self._X.dtype)
+        by_row = frozen(np.empty(0) if factors is None else factors)
         out = np.empty((len(X), self._width), dtype)
         kernels.standardise(X, self._centre, self._factor, by_row, out)
         return out

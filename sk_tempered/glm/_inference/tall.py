@@ -7,7 +7,7 @@ eigenvalue. That tells cheaply which rows those may be.
 """
 
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -17,22 +17,24 @@ from sk_tempered._typing import Array
 from sk_tempered.glm._data.blocks import Block
 from sk_tempered.glm._data.rows import Targets
 from sk_tempered.glm._inference.firth import Firth, Solution
-from sk_tempered.glm._inference.sandwich import RowSandwich, pearson_moments
+from sk_tempered.glm._inference.sandwich import (
+    RowSandwich,
+    pearson_moments,
+    row_sandwich,
+)
 from sk_tempered.glm._inference.scores import Parametrisation
 
 _LIGHT = 0.005  # the leverage below which a row's variance is taken as the usual one
-_HEAVY = 0.15  # the leverage, or a predictor's variance, that one step can't deal with
+_WIDE = 0.15  # a predictor's variance that one step can't deal with
 _MOVE = 0.05  # the most that the step may move a predictor
 
 
 @dataclass(frozen=True)
 class _Sums:
     information: Any  # or 0, where it doesn't depend on the estimate
-    meat: Array
+    sandwich: RowSandwich  # with the shares of the rows that are not light
     pulls: Array  # the score, and Firth's term
-    moments: Array
-    squared_shares: Array  # of the rows that are not light
-    n_heavy: int
+    n_wide: int
     widest: list[float]  # for each block, a bound on its predictors' variances
 
     def __add__(self, other: "_Sums") -> "_Sums":
@@ -49,16 +51,16 @@ def solve_tall(firth: Firth, x: Array, information: Array) -> Solution | None:
     bread, n_rows = np.linalg.inv(information), targets.weight.sum()
     sds, effects = np.sqrt(bread.diagonal()), np.c_[firth.origin, np.eye(len(x))]
     bound = sds**2 * np.linalg.eigvalsh(bread / np.outer(sds, sds))[-1]
-    shown = bread @ effects
-    sums = rows.sum(partial(_sums, model, x, shown, bound, len(x) / n_rows))
-    if sums.n_heavy:
+    usual = len(x) / n_rows
+    sums = rows.sum(partial(_sums, model, x, bread, firth.origin, bound, usual))
+    if sums.n_wide:
         return None
     # No light row has more of an effect's variance than its leverage.
-    totals = (effects * shown).sum(axis=0)
-    shares = np.array([totals, sums.squared_shares + _LIGHT * totals**2])
+    totals = (effects * (bread @ effects)).sum(axis=0)
+    shares = np.array([totals, sums.sandwich.shares[1] + _LIGHT * totals**2])
     dispersion, dof = 1.0, np.inf
     if firth.has_free_scale:
-        dispersion = max(sums.moments[1] / (dof := n_rows - len(x)), 1e-100)
+        dispersion = max(sums.sandwich.moments[1] / (dof := n_rows - len(x)), 1e-100)
     if not model.likelihood.is_quadratic:  # the fit's information is a shrunk mean's
         bread = np.linalg.inv(sums.information)
     step = bread @ ([1.0, dispersion] @ sums.pulls)
@@ -69,7 +71,7 @@ def solve_tall(firth: Firth, x: Array, information: Array) -> Solution | None:
         usual = np.average(curvature, weights=targets.weight)
         if (moves * np.minimum(curvature / usual, 1.0)).max() > _MOVE:
             return None
-    sandwich = RowSandwich(sums.meat, 0.0, shares, sums.moments)
+    sandwich = replace(sums.sandwich, shares=shares)
     return Solution(x + step, bread, dispersion, dof, n_rows, sandwich, True)
 
 
@@ -89,13 +91,14 @@ def _moves(
 def _sums(
     model: Parametrisation,
     x: Array,
-    shown: Array,
+    bread: Array,
+    origin: Array,
     bound: Array,
     usual_leverage: float,
     block: Block,
     targets: Targets,
 ) -> _Sums:
-    """Sum a block. ``shown`` is S times the intercept's row, and then S itself."""
+    """Sum a block, whose rows that may not be light are summed as any table's are."""
     y, weight, likelihood = targets.y, targets.weight, model.likelihood
     block = block.roughly()
     predictor = _times(model, x, block, targets) + targets.offset * (weight > 0)
@@ -104,26 +107,26 @@ def _sums(
     usual = usual_leverage * weight.sum() / (weight @ information + 1e-300)
     variance, size = np.minimum(most, usual), information
     if not likelihood.is_quadratic:
-        size = np.maximum(size, _LIGHT / _HEAVY)
+        size = np.maximum(size, _LIGHT / _WIDE)
     exact = np.flatnonzero(most * size > _LIGHT)
-    Z = model.design(block)[exact] if len(exact) else np.empty((0, len(x)))
-    loadings = Z @ shown
-    variance[exact] = np.einsum("nd,nd->n", Z, loadings[:, 1:])
-    leverage = variance * information
-    reach = leverage if likelihood.is_quadratic else np.maximum(leverage, variance)
+    rows = model.scores(x, block.take(exact), targets.take(exact))
+    (loadings,) = rows.jacobian.loadings(bread)
+    covariance = rows.jacobian.times(loadings)[None]
+    variance[exact] = covariance[0, 0]
+    moments = pearson_moments(weight, score, information)
+    sandwich = row_sandwich(model, rows, [loadings], covariance, origin, moments)
 
     def gram(per_row: Array) -> Array:
         return block.gram(weight * per_row)[np.ix_(model.basis, model.basis)]
 
+    squares = score**2 / (1.0 - np.minimum(variance * information, _LIGHT))
+    squares[exact] = 0.0
     (adjustment,) = likelihood.bias_adjustment(y, predictor, variance[None, None])
     pulls = [block.transposed_times(weight * a[None])[0] for a in (score, adjustment)]
-    loadings *= loadings
     return _Sums(
         0.0 if likelihood.is_quadratic else gram(information),
-        gram(score**2 / (1.0 - np.minimum(leverage, _HEAVY))),
+        replace(sandwich, meat=sandwich.meat + gram(squares)),
         np.array(pulls)[:, model.basis],
-        pearson_moments(weight, score, information),
-        (weight * information**2)[exact] @ np.square(loadings, out=loadings),
-        int(np.sum(reach > _HEAVY)),
+        0 if likelihood.is_quadratic else int(np.sum(variance > _WIDE)),
         [most.max()],
     )
