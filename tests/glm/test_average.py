@@ -117,10 +117,12 @@ def test_means_at_given_values_are_the_averaged_predictions(logistic):
     coef = logistic.summary()["mean"]
     means = average_effect(logistic, X, "age", scale="mean", values=[40, 60])
     p = expit(DESIGN @ coef)
-    variance = (DESIGN @ np.linalg.inv(DESIGN.T * p * (1 - p) @ DESIGN) * DESIGN).sum(1)
-    unbiased = DESIGN @ coef - variance * (0.5 - p)
+    Z = np.delete(DESIGN, 3, axis=1)  # the variances are those given age's effect
+    variance = (Z @ np.linalg.inv(Z.T * p * (1 - p) @ Z) * Z).sum(1)
     for age, mean in zip([40, 60], means["mean"], strict=True):
-        assert mean == pytest.approx(expit(unbiased + (age - X.age) * coef[3]).mean())
+        predictor = DESIGN @ coef + (age - X.age) * coef[3]
+        unbiased = predictor - variance * (0.5 - expit(predictor))
+        assert mean == pytest.approx(expit(unbiased).mean())
     ratio = average_effect(logistic, X, "age", scale="ratio", values=[40, 60])
     assert ratio["mean"] == pytest.approx(means["mean"][1] / means["mean"][0])
 
@@ -229,6 +231,20 @@ def test_rare_events_gain_no_half_event_for_each_parameter(n_classes):
     shares = average_effect(model, X, 0, scale="mean")["mean"][:2].mean()
     # Firth's fitted total would be about 48.
     assert 2000 * min(shares, 1 - shares) == pytest.approx(40, abs=2)
+
+
+@pytest.mark.parametrize("events", [0, 2, 6])
+@pytest.mark.parametrize(
+    "cls", [TemperedVBLogisticRegression, TemperedVBPoissonRegressor]
+)
+def test_a_level_of_few_events_leaves_the_others_means_alone(cls, events):
+    X = pd.DataFrame({"arm": np.repeat(["a", "b"], 1000), "site": ["x", "y"] * 1000})
+    y = 1 * np.r_[np.arange(1000) < events, np.arange(1000) < 500]
+    for formula in "arm", "arm + site", "arm * site":
+        model = cls(formula=formula).fit(X, y)
+        for rows in X, X[:1000], X[1000:1001]:
+            found = average_effect(model, rows, "arm", scale="mean")["mean"]
+            assert_allclose(1000 * found, [events, 500], atol=1.5)
 
 
 def test_a_hurdle_averages_over_a_level_whose_y_is_always_zero():

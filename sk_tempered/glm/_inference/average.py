@@ -22,6 +22,7 @@ from sk_tempered.posterior import Summary
 
 _STEP = 1e-4  # of a slope's central difference, in the column's sds
 _MAX_ROWS = 2000  # of a table
+_SHUFFLED = 20_000  # rows, at most
 
 
 def average_effect(
@@ -112,7 +113,7 @@ def average_effect(
     else:
         names, jet, what = [name], _slope(rows, j, weights)[None], f"per unit of {name}"
         if scale == "ratio":
-            jet = _quotient(jet, rows.jets({}, weights))
+            jet = _quotient(jet, rows.jets({j: rows.table.column(j).present}, weights))
     if not jet.any():
         raise ValueError(
             f"The predictions don't move with {name!r}: it has one level, or no "
@@ -159,7 +160,7 @@ class Averages:
         first, *others = self.responses
         holes = [each.has_holes(seen) for each in others]
         self.keep(first.is_complete(seen) & ~np.any(holes, axis=0))
-        self._excesses = list(map(self._excess, self.responses))
+        self._varying: dict[tuple[int, ...], list[Response]] = {}
 
     def keep(self, rows: Array) -> None:
         """Narrow the table to the rows of a mask."""
@@ -170,14 +171,6 @@ class Averages:
             )
         if not rows.all():
             self.table, self.kept = self.table.take(rows), self.kept[rows]
-
-    def _excess(self, response: Response) -> Array:
-        """Return that of the given rows, which stays as their cells are changed."""
-        offset = 0.0 if self._offset is None else self._offset[self.kept]
-        found = response.excess(self._transformed(self.table), offset)
-        excess = np.zeros((len(found), self.given.n_rows))
-        excess[:, self.kept] = found
-        return excess
 
     def levels(self, position: int) -> Array | None:
         """Return the values that a column takes, unless it has a slope."""
@@ -249,15 +242,26 @@ class Averages:
         X = self._transformed(table.with_columns(cells) if cells else table)
         offset = 0.0 if self._offset is None else self._offset[kept]
         with np.errstate(over="ignore", invalid="ignore"):
-            factors = [
-                each.means(
-                    X, offset - (not of_predictor) * excess[:, kept], of_predictor
-                )
-                for each, excess in zip(self.responses, self._excesses, strict=True)
-            ]
+            responses = self.responses if of_predictor else self._for_columns(*cells)
+            factors = [each.means(X, offset, of_predictor) for each in responses]
         if not all(np.isfinite(factor.by_predictor).all() for factor in factors):
             raise ValueError("The predictions overflow at these values of the columns.")
         return factors
+
+    def _for_columns(self, *positions: int) -> list[Response]:
+        """Return the responses for some columns, whose effects a shuffle shows."""
+        if positions not in self._varying:
+            rng, cells, n_rows = np.random.default_rng(0), {}, self.table.n_rows
+            table = self.table.take(np.arange(0, n_rows, 1 + n_rows // _SHUFFLED))
+            for j in positions:
+                levels = self.levels(j)
+                values = self.table.column(j).present if levels is None else levels
+                cells[j] = np.resize(rng.permutation(values), table.n_rows)
+                rng.shuffle(cells[j])
+            tables = table, table.with_columns(cells) if cells else table
+            X, changed = map(self._transformed, tables)
+            self._varying[positions] = [r.given(X, changed) for r in self.responses]
+        return self._varying[positions]
 
     @property
     def outcome(self) -> str:

@@ -7,7 +7,7 @@ Sums and differences of jets are those of arrays, and the delta method gives the
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -18,12 +18,14 @@ from sk_tempered._terms.model import Design, Terms
 from sk_tempered._terms.numeric import where
 from sk_tempered._typing import Array
 from sk_tempered.glm._estimates import Error
+from sk_tempered.glm._gaussian.posterior import GaussianPosterior
 from sk_tempered.glm._inference.summary import Effects, Tabulation
 from sk_tempered.glm._likelihoods.base import Likelihood
 from sk_tempered.glm._likelihoods.scalar import ScalarLikelihood
 from sk_tempered.posterior import Summary
 
 _STEP = 1e-4  # of central differences, in a predictor's unit or a hyperparameter
+_NEGLIGIBLE = 1e-10  # an eigenvalue of a correlation matrix
 
 
 class RowMeans(NamedTuple):
@@ -64,6 +66,7 @@ class Response:
     tabulation: Tabulation
     classes: Array | None
     log_exposure: Callable[[Any, Callable[[], int]], Array | None]
+    noise: GaussianPosterior | None = None  # in the estimates, that biases a mean
 
     @property
     def size(self) -> int:
@@ -104,6 +107,7 @@ class Response:
             by_predictor = contrasts[..., None] * np.ones(X.shape[0])
             zeros = np.zeros((self._n_nuisance, *predictor.shape))
             return RowMeans(contrasts @ predictor, by_predictor, zeros, X)
+        predictor -= self._excess(design.X, predictor)
 
         def mean(step: Array) -> Array:
             likelihood, variance = self._at(step[K:], design)
@@ -134,24 +138,37 @@ class Response:
             return len(estimates.parameters)
         return len(estimates.mixed.variances.table)
 
-    def excess(self, X: Any, offset: Array | float) -> Array:
+    def given(self, X: Any, changed: Any) -> Self:
+        """Return a copy for the effect of whatever tells two tables' rows apart.
+
+        Its means are corrected for the noise in all other effects. That one is taken
+        as known, so its ratios under a log link stay the table's.
+        """
+        estimates = self.tabulation.estimates
+        if estimates.source != "jeffreys" or estimates.mixed is not None:
+            return self
+        noise = estimates.model.coefficients
+        change = self.design(changed).X.astype(np.float64) - self.design(X).X
+        gram = change.T @ change
+        gram = gram.toarray() if sparse.issparse(gram) else gram
+        moved = np.flatnonzero(gram.diagonal())
+        scale = np.sqrt(gram.diagonal()[moved])
+        values, vectors = np.linalg.eigh(gram[moved][:, moved] / np.outer(scale, scale))
+        span = np.zeros((len(gram) + noise.has_intercept, len(moved)))
+        span[moved + noise.has_intercept] = vectors * scale[:, None]
+        return replace(self, noise=noise._given(span.T[values > _NEGLIGIBLE]))
+
+    def _excess(self, X: Any, predictor: Array) -> Array | float:
         """Return the shift in the predictors that stands for a mean's bias.
 
         Firth's predictors are unbiased, so a mean is off by half their variance times
         its second derivative. That adds half an event for each parameter.
         """
-        estimates, likelihood = (
-            self.tabulation.estimates,
-            self.tabulation.fit.likelihood,
-        )
-        if estimates.source != "jeffreys" or estimates.mixed is not None:
-            return np.zeros((1, 1))
-        design = self.design(X)
-        _, means, parts = zip(
-            *estimates.model.coefficients._predictors(design.X), strict=True
-        )
-        predictor = np.concatenate(means, axis=-1) + design.offset + offset
-        V = estimates.alpha * np.concatenate(parts, axis=-1)
+        if self.noise is None:
+            return 0.0
+        parts = [covariance for *_, covariance in self.noise._predictors(X)]
+        V = self.tabulation.estimates.alpha * np.concatenate(parts, axis=-1)
+        likelihood = self.tabulation.fit.likelihood
         if isinstance(likelihood, ScalarLikelihood):
             excess = V[0] * likelihood.link_curvature(predictor)
         else:
