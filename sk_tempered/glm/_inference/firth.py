@@ -26,6 +26,7 @@ from sk_tempered.glm._inference.sandwich import (
 from sk_tempered.glm._inference.scores import Parametrisation
 
 _QUICK_STEPS, _MAX_STEPS = 25, 300
+_WORK = 5e9  # products, or about a second
 _HALVINGS = 40
 _TOLERANCE, _SLOW_TOLERANCE = 1e-5, 5e-5  # of a step, in standard errors
 _ROUNDED = 1e-3  # accepted in its place once steps no longer shrink
@@ -35,6 +36,7 @@ _SHORT, _MEMORY = 0.03, 6  # steps that Anderson's method extrapolates, and how 
 #: A first step of more standard errors comes from a start at which separated rows have
 #: lost their information. From a third of it the way is shorter, and the mode as high.
 _SATURATED = 20.0
+_CYCLE = 0.7  # if a step undoes this share of the last, all later ones are halved
 _RIDGES = 0.0, *np.geomspace(1e-14, 1e2, 17)
 
 
@@ -83,6 +85,49 @@ class _Sums:
         return _Sums(*map(operator.add, vars(self).values(), vars(other).values()))
 
 
+class _Walk:
+    """The steps so far, which tell how to take the next and when to stop."""
+
+    def __init__(self, patience: float) -> None:
+        self.damping, self.is_local, self._patience = 1.0, False, patience
+        self._lengths = [np.inf]  # in standard errors
+        self._steps = deque[Step](maxlen=_MEMORY)
+        self._targets = deque[Array](maxlen=_MEMORY)
+
+    def note(self, step: Step, may_extrapolate: bool) -> float:
+        """Take note of Newton's step, and return its length."""
+        last, length = self._lengths[-1], step.length
+        back = -self._steps[-1].gradient @ step.step if self._steps else 0.0
+        if not self.is_local and back > _CYCLE * last**2:
+            self.damping /= 2
+        self.is_local = may_extrapolate and length < min(_SHORT, last)
+        if not self.is_local:
+            self._steps.clear()
+            self._targets.clear()
+        self._steps.append(step)
+        self._lengths.append(length)
+        return length
+
+    def extrapolated(self, target: Array) -> Array:
+        """Return where to go, given where that step would lead."""
+        self._targets.append(target)
+        return anderson(self._steps) @ self._targets
+
+    def has_ended(self, is_quadratic: bool) -> bool:
+        """Tell whether the last step is short, or as short as rounding allows."""
+        *earlier, last, length = self._lengths
+        tolerance = _SLOW_TOLERANCE if len(earlier) > _QUICK_STEPS else _TOLERANCE
+        # An exact fit has a dispersion of rounding errors, and so steps of them.
+        is_exact = is_quadratic and len(earlier) > 2 and last <= 2 * length
+        return is_exact or length < (_ROUNDED if last <= length else tolerance)
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether patience has run out, and three steps have not halved the length."""
+        lengths = self._lengths
+        return len(lengths) > self._patience and lengths[-1] > 0.5 * lengths[-4]
+
+
 @dataclass(frozen=True)
 class Firth:
     """The estimating equations of some rows."""
@@ -100,12 +145,12 @@ class Firth:
     def solve(self, x: Array, information: Array, is_near: bool) -> Solution:
         """Start from x and a guess at the information, which ``is_near`` if good."""
         bread = inverse = self._inverse(x, information, 1.0)
-        steps, targets = deque[Step](maxlen=_MEMORY), deque[Array](maxlen=_MEMORY)
-        length, is_current, is_local = np.inf, not is_near, False
+        walk, is_current = _Walk(self._patience(len(x))), not is_near
         is_plain = len(x) == self.model.n_coefficients
-        saturates = self.model.likelihood.saturates
+        may_saturate = is_plain and self.model.likelihood.saturates
         for count in range(_MAX_STEPS):
-            sums = self._pass(x, bread, _Asked(not is_current, not is_local, is_near))
+            asked = _Asked(not is_current, not walk.is_local, is_near)
+            sums = self._pass(x, bread, asked)
             (dispersion, dof), before = self._dispersion(sums, bread), bread
             information = information if is_current else sums.information
             if self.has_free_scale or not is_current:
@@ -114,38 +159,34 @@ class Firth:
             slope = sums.score + pull + self._log_prior(x, dispersion)[1]
             if np.ndim(sums.stiffness):
                 inverse = self._inverse(x, information + sums.stiffness, dispersion)
-            elif not is_local:  # Anderson's method does best with one fixed map
+            elif not walk.is_local:  # Anderson's method does best with one fixed map
                 inverse = bread
             step = self._step(x, inverse, slope)
-            last, length = length, abs(float(step @ slope) / dispersion) ** 0.5
-            if not count and length > _SATURATED and is_plain and saturates:
+            length = walk.note(Step(step, slope / dispersion), is_plain)
+            if not count and may_saturate and length > _SATURATED:
                 x, information = self.start(x / 3)
                 bread, is_current = self._inverse(x, information, dispersion), True
+                walk = _Walk(self._patience(len(x)))
                 continue
             variance, leverage = np.max(sums.extremes, axis=0)
+            move = length * (dispersion * variance) ** 0.5  # of a predictor, at most
             # With many rows the equations are all but linear, and one step is the last.
-            is_linear = max(length * (dispersion * variance) ** 0.5, leverage) < _LINEAR
-            tolerance = _SLOW_TOLERANCE if count > _QUICK_STEPS else _TOLERANCE
-            is_done = length < (_ROUNDED if last <= length else tolerance)
-            # An exact fit has a dispersion of rounding errors, and so steps of them.
-            is_done |= count > 2 and not variance and last <= 2 * length
+            is_linear = max(move, leverage) < _LINEAR
+            is_done = walk.has_ended(is_quadratic=not variance)
             is_done |= is_linear and length < 0.01 * sums.n_rows**0.5
             is_settled = abs(before.diagonal() / bread.diagonal() - 1).max() < _LINEAR
             if is_done and is_near and is_settled:
                 measured = dispersion, dof, sums.n_rows, sums.sandwich
                 return Solution(x + step, bread, *measured, True)
-            if length * (dispersion * variance) ** 0.5 > _TRUSTED:
+            if walk.is_stuck and not is_done:
+                break
+            step = walk.damping * step
+            if move > _TRUSTED:
                 reach = self.rows.sum(partial(_reach, self.model, x, bread, step))
                 step = step / max(reach**0.25 / _TRUSTED, 1.0)
-            is_local = length < min(_SHORT, last) and is_plain
-            if not (is_linear or is_local or length < _ROUNDED):
+            if not (is_linear or walk.is_local or length < _ROUNDED):
                 step = self._shortened(x, step, sums.value, pull, dispersion)
-            if not is_local:
-                steps.clear()
-                targets.clear()
-            steps.append(Step(step, slope))
-            targets.append(x + step)
-            x = anderson(steps) @ targets
+            x = walk.extrapolated(x + step)
             is_near = is_done or is_linear or length < 30 * _TOLERANCE
             # Otherwise the leverages would lag behind, and the steps cycle.
             if is_current := bool(variance and not is_linear):
@@ -159,6 +200,14 @@ class Firth:
         sums = self._pass(x, bread, _Asked(sandwich=True))
         dispersion, dof = self._dispersion(sums, bread)
         return Solution(x, bread, dispersion, dof, sums.n_rows, sums.sandwich, True)
+
+    def _patience(self, size: int) -> float:
+        """Return the steps after which only quick progress is worth going on with.
+
+        Many separated classes have a plateau of modes, which takes minutes to cross.
+        """
+        work = (len(self.rows.targets.y) + 2 * size) * size**2
+        return max(_WORK / work, 20) if self.model.n_contrasts > 1 else np.inf
 
     def _pass(self, x: Array, bread: Array, asked: _Asked) -> _Sums:
         return self.rows.sum(partial(_sums, self.model, x, bread, self.origin, asked))
@@ -243,7 +292,7 @@ def _reach(
 ) -> float:
     """Sum the fourth powers of the predictors' moves, weighted by their leverages."""
     rows = model.scores(x, block, targets)
-    covariance = np.array(list(map(rows.jacobian.times, rows.jacobian.loadings(bread))))
+    covariance = rows.jacobian.covariance(bread)
     squares = (rows.jacobian.times(step)[: model.n_contrasts] ** 2).sum(axis=0)
     return (rows.copies * model.leverage(rows, covariance)) @ squares**2
 
@@ -260,8 +309,7 @@ def _sums(
     """Sum a block."""
     rows = model.scores(x, block, targets)
     jacobian, weight = rows.jacobian, rows.weight
-    loadings = jacobian.loadings(bread)
-    covariance = np.array([jacobian.times(each) for each in loadings])
+    covariance = jacobian.covariance(bread)
     leverage = model.leverage(rows, covariance)
     information = weight * rows.information
     stiffness: Any = 0.0
@@ -275,7 +323,7 @@ def _sums(
     moments = pearson_moments(weight, rows.score[0], rows.information[0, 0])
     sandwich: Any = 0
     if asked.sandwich:
-        sandwich = row_sandwich(model, rows, loadings, covariance, origin, moments)
+        sandwich = row_sandwich(model, rows, bread, covariance, origin, moments)
     return _Sums(
         float(weight @ rows.value),
         jacobian.pull(weight * rows.score),

@@ -63,12 +63,12 @@ class RowSandwich:
 def row_sandwich(
     model: Parametrisation,
     rows: RowScores,
-    loadings: list[Array],
+    bread: Array,
     covariance: Array,
     origin: Array,
     moments: Array,
 ) -> RowSandwich:
-    """Sum a block's rows, given the predictors' covariances with x and each other."""
+    """Sum a block's rows, given the inverse information and the predictors'."""
     leverage = model.leverage(rows, covariance)
     roots = rows.own * np.sqrt(rows.copies / (1.0 - leverage))
     # A row of leverage 1 is fitted exactly. And a log-odds or log-rate with variance v
@@ -85,7 +85,7 @@ def row_sandwich(
     unseen: Any = 0.0
     if blind.any():
         unseen = rows.jacobian.gram(rows.weight * rows.own * blind * rows.information)
-    shares, factor = _shares(model, rows, loadings, origin), rows.weight * rows.own
+    shares, factor = _shares(model, rows, bread, origin), rows.weight * rows.own
     first = factor @ shares
     second = factor * rows.own**2 @ np.square(shares, out=shares)
     return RowSandwich(scores.T @ scores, unseen, np.array([first, second]), moments)
@@ -98,30 +98,20 @@ def pearson_moments(weight: Array, score: Array, information: Array) -> Array:
 
 
 def _shares(
-    model: Parametrisation, rows: RowScores, loadings: list[Array], origin: Array
+    model: Parametrisation, rows: RowScores, bread: Array, origin: Array
 ) -> Array:
     """Return each row's q at unit weight. A softmax's contrasts are pooled."""
-    n_rows, first = len(rows.y), model.n_coefficients
-    shape = n_rows, model.n_contrasts, len(origin)
+    first, n_contrasts = model.n_coefficients, model.n_contrasts
+    columns = bread[:, :first].reshape(len(bread), n_contrasts, -1)
+    effects = np.dstack([columns @ origin, columns]).reshape(len(bread), -1)
+    loadings = rows.jacobian.loadings(np.hstack([effects, bread[:, first:]]))
     if len(loadings) == 1:
-        (own,), out = loadings, np.empty((n_rows, 1 + first))
-        out[:, 0], out[:, 1:] = own @ origin, own
-        out *= out
-        out *= rows.information[0].T
-        return out
-    parts = [each[:, :first].reshape(shape) for each in loadings]
-    of_columns = np.array([np.dstack([part @ origin, part]) for part in parts])
-    of_parameters = np.array([each[:, first:, None] for each in loadings]).swapaxes(
-        2, 3
-    )
-    return np.hstack(
-        [
-            (each * np.einsum("efn,fnkd->enkd", rows.information, each)).sum(
-                axis=(0, 2)
-            )
-            for each in (of_columns, of_parameters)
-        ]
-    )
+        return np.square(loadings[0], out=loadings[0]) * rows.information[0].T
+    each = np.stack(loadings, axis=1)
+    shares = np.einsum("nem,nem->nm", each, rows.information.T @ each)
+    of_columns, of_parameters = np.hsplit(shares, [effects.shape[1]])
+    pooled = of_columns.reshape(len(shares), n_contrasts, len(origin) + 1).sum(axis=1)
+    return np.hstack([pooled, of_parameters])
 
 
 class ClusterSandwich(NamedTuple):
@@ -244,9 +234,9 @@ def _scores_and_shares(
     model: Parametrisation, bread: Array, origin: Array, rows: RowScores, codes: Array
 ) -> Array:
     """Return the rows' scores, adjusted as the estimate's were, and then their q."""
-    loadings, score = rows.jacobian.loadings(bread), rows.score
+    score = rows.score
     if model.adjustment_scale:
-        covariance = np.array([rows.jacobian.times(each) for each in loadings])
+        covariance = rows.jacobian.covariance(bread)
         score = score + model.adjustment_scale * model.adjustment(rows, covariance)
-    shares = rows.own[:, None] * _shares(model, rows, loadings, origin)
+    shares = rows.own[:, None] * _shares(model, rows, bread, origin)
     return np.hstack([rows.jacobian.pull_each(score), shares])

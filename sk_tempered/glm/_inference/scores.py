@@ -15,6 +15,8 @@ from scipy.linalg import helmert, lapack
 from sk_tempered._typing import Array
 from sk_tempered.glm._data.blocks import Block, DenseBlock
 from sk_tempered.glm._data.rows import Targets
+from sk_tempered.glm._gaussian.covariance import DenseCovariance
+from sk_tempered.glm._gaussian.families import Full
 from sk_tempered.glm._likelihoods.base import Likelihood
 
 #: The share of a column's squares, beyond the others' span, that rounding can leave.
@@ -28,6 +30,8 @@ class Jacobian:
         self.designs = [Z] * n_contrasts + [np.ones((len(Z), 1))] * n_parameters
         ends = np.cumsum([0, *(design.shape[1] for design in self.designs)])
         self.spans, self.size = [slice(*pair) for pair in pairwise(ends)], ends[-1]
+        #: Several predictors of one design share the products of its columns.
+        self._shared = DenseBlock(Z) if n_contrasts > 1 and not n_parameters else None
 
     def times(self, x: Array) -> Array:
         """Map one vector, or an (n, size) array with one for each row."""
@@ -47,6 +51,8 @@ class Jacobian:
 
     def gram(self, per_row: Array) -> Array:
         """Sum (E, E, n) matrices into one over the parameters."""
+        if self._shared is not None:
+            return Full().curvature(self._shared, per_row)
         out = np.empty((self.size, self.size))
         for e, f in combinations_with_replacement(range(len(per_row)), 2):
             if e == f and (per_row[e, e] >= 0).all():
@@ -56,6 +62,13 @@ class Jacobian:
             out[self.spans[e], self.spans[f]] = part
             out[self.spans[f], self.spans[e]] = part.T
         return out
+
+    def covariance(self, matrix: Array) -> Array:
+        """Map a covariance of the parameters to the predictors' (E, E, n) ones."""
+        if self._shared is None:
+            return np.array([self.times(each) for each in self.loadings(matrix)])
+        shape = len(self.designs), self._shared.shape[1]
+        return DenseCovariance(matrix.reshape(shape * 2)).of_predictors(self._shared)
 
     def loadings(self, matrix: Array) -> list[Array]:
         """Map each column of a (size, m) matrix, to E arrays of shape (n, m)."""

@@ -110,11 +110,10 @@ def _sums(
         size = np.maximum(size, _LIGHT / _WIDE)
     exact = np.flatnonzero(most * size > _LIGHT)
     rows = model.scores(x, block.take(exact), targets.take(exact))
-    (loadings,) = rows.jacobian.loadings(bread)
-    covariance = rows.jacobian.times(loadings)[None]
+    covariance = rows.jacobian.covariance(bread)
     variance[exact] = covariance[0, 0]
     moments = pearson_moments(weight, score, information)
-    sandwich = row_sandwich(model, rows, [loadings], covariance, origin, moments)
+    sandwich = row_sandwich(model, rows, bread, covariance, origin, moments)
 
     def gram(per_row: Array) -> Array:
         return block.gram(weight * per_row)[np.ix_(model.basis, model.basis)]
