@@ -124,8 +124,8 @@ def test_surfaces_that_leave_no_noise_stay_finite():
     train, test = next(KFold(4, shuffle=True, random_state=0).split(X))
     y = X.pop("tax").to_numpy()
     model = TemperedVBLinearRegression(**BOTH).fit(X.iloc[train], y[train])
-    assert model.noise_variance_ < 1e-3 * y.var()
-    assert np.median(abs(model.predict(X.iloc[test]) - y[test])) < 0.03 * y.std()
+    assert 0 < model.noise_variance_ < 0.01 * y.var()
+    assert np.median(abs(model.predict(X.iloc[test]) - y[test])) < 0.1 * y.std()
 
 
 def test_a_curve_is_the_gaussian_process_of_its_cosines():

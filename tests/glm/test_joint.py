@@ -70,14 +70,15 @@ def test_only_what_the_rows_determine_is_tested():
 
 
 def test_idle_curves_and_surfaces_have_uniform_p_values():
-    p_values = []
+    p_values, of_the_wave = [], []
     for seed in range(60):
         X, _, rng = frame(seed=seed)
         X["z"] = X.x + rng.gamma(2, 6, len(X))
         model = TemperedVBLinearRegression(smooth=True, interactions=[("z", "arm")])
         found = joint(model.fit(X, np.sin(X.x / 5) + rng.normal(size=len(X))))
-        assert found.p_value["s(x)"] < 0.01
+        of_the_wave.append(found.p_value["s(x)"])
         p_values += found.p_value[["s(z)", "z:arm"]].tolist()
+    assert np.quantile(of_the_wave, 0.9) < 0.001
     assert stats.kstest(p_values, "uniform").pvalue > 1e-3
 
 

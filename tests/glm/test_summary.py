@@ -53,7 +53,7 @@ def test_large_samples_give_statsmodels_errors(kind, family, clustered):
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 def test_clustered_errors_are_the_jackknife_with_students_quantiles(container):
     (X, y), clusters = simulate("linear", 120), np.arange(120) % 12
-    X = np.maximum(X, 0)
+    X = np.maximum(X - np.median(X, axis=0), 0)
     model = TemperedVBLinearRegression(prior_scale=1e3, intercept_scale=1e3)
     model.fit(container(X), y, clusters=[f"ward {k}" for k in clusters])
     Z, table = sm.add_constant(X), model.summary(robust=True)
@@ -121,9 +121,8 @@ def test_softmax_contrasts_are_the_multinomial_logit(reference):
         expected = peer.fit(disp=0, cov_type=cov_type)
         table = model.summary(reference=reference, robust=robust)
         assert_allclose(table["std"], expected.bse.T.ravel(), rtol=0.02)
-        assert (
-            abs(table["mean"] - expected.params.T.ravel()) < 0.1 * table["std"]
-        ).all()
+        gaps = (table["mean"] - expected.params.T.ravel()) / table["std"]
+        assert abs(gaps).max() < 0.15  # Firth's correction: 0.06, give or take 0.02
     assert table.names[5] == f"{others[1]}: intercept"
 
 

@@ -318,7 +318,7 @@ def test_a_column_of_few_cells_gets_draws_on_its_own_scale():
     table = np.random.default_rng(0).normal(size=(200, 20))
     table[8:, 0] = np.nan
     draws = VBMatrixImputer().fit(table).sample(table, 10, 0, n_steps=30)[:, 8:, 0]
-    assert 0.5 < np.median(draws.std(axis=1)) < 3
+    assert 0.5 < np.median(draws.std(axis=1)) / table[:8, 0].std(ddof=1) < 3
 
 
 def test_a_chain_that_cannot_mix_is_reported():

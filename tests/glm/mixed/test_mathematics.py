@@ -9,7 +9,7 @@ from scipy import optimize, stats
 from scipy.linalg import block_diag
 from scipy.special import expit, logsumexp
 
-from sk_tempered.glm._engines.sparse import ordering
+from sk_tempered.glm._engines.sparse import mode, ordering
 from sk_tempered.glm._engines.sparse.components import Component
 from sk_tempered.glm._engines.sparse.engine import SparseEngine
 from tests.glm.mixed.problems import ESTIMATORS, FLAT, fit, simulate
@@ -20,7 +20,8 @@ NODE_WEIGHTS = NODE_WEIGHTS / NODE_WEIGHTS.sum()
 
 @pytest.fixture
 def at_the_mode(monkeypatch):
-    """Switch the variances' hyperprior off, and so the averaging over them."""
+    """Switch off quadrature, and the variances' hyperprior with the averaging."""
+    monkeypatch.setattr(mode, "_NOTABLE_STEP", np.inf)
     monkeypatch.setattr(SparseEngine, "hyperprior", False)
 
 
@@ -214,6 +215,8 @@ def test_a_logistic_fit_is_near_the_exact_marginal_likelihood(at_the_mode):
 
 @pytest.mark.parametrize("kind", ["linear", "poisson"])
 def test_split_groupings_give_the_exact_fit(kind, monkeypatch):
+    # Near its threshold, one fit might take quadrature and the other not.
+    monkeypatch.setattr(mode, "_NOTABLE_STEP", np.inf)
     X, y = simulate(kind, 900, n_clinics=300, n_nurses=200)
     exact = fit(X, y, kind, ["clinic", "nurse"])
     monkeypatch.setattr(ordering, "MAX_TAIL", 0)

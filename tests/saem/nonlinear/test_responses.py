@@ -106,8 +106,10 @@ def test_estimates_errors_and_likelihood(fitted):
     variances, sandwich = covariance.diagonal().copy(), np.sum(influences**2, axis=0)
     widened = slice(0 if model.noise == "poisson" else 2, None)
     variances[widened] = np.maximum(variances, sandwich * (N + 1) / (N - 2))[widened]
-    # Normal noise without censoring has the information of the linearised model.
-    assert_allclose(variances**0.5, 1, atol=0.2 if model.noise == "power" else 0.04)
+    # Normal noise without censoring has the information of the linearised model. For
+    # the power and its factor, the ratio to the observed one has an sd of 0.1.
+    tolerance = [0.08, 0.08, 0.08, 0.35, 0.35] if model.noise == "power" else 0.04
+    assert (abs(variances**0.5 - 1) < tolerance).all()
 
 
 def test_predictions_for_known_and_new_subjects(fitted):
