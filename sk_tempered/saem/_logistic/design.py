@@ -114,7 +114,7 @@ class Design:
 
         A row with a far cell is a wall, and one position that touches it would swamp
         the average. So a row's leverage, this weight times the variance of its linear
-        predictor, is limited. On a Gaussian posterior it is below 1.
+        predictor, is cut to 1 if it is far more. On a Gaussian posterior it is below 1.
         """
         mean = self.dot(positions.mean(axis=0))
         total, squares = np.zeros((2, len(mean)))
@@ -125,7 +125,7 @@ class Design:
             squares += np.square(predictors - mean).sum(axis=0)
         curvature = self.data.weights * total / len(positions)
         leverage = curvature * squares / len(positions)
-        return curvature / np.maximum(leverage / _MAX_LEVERAGE, 1.0)
+        return curvature / np.where(leverage > _MAX_LEVERAGE, leverage, 1.0)
 
     def prior_precision(self, intercept_scale: float, precision: Array) -> Array:
         """Put the intercept's precision, if there is one, before the features'."""
