@@ -1,7 +1,7 @@
 """The Gaussian posterior that variational fits return."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -201,17 +201,6 @@ class GaussianPosterior(Stored, Posterior):
         return predictor_batches(
             self._location, self._spread, self._coordinates, X, per_row
         )
-
-    def _given(self, combinations: Array) -> "GaussianPosterior":
-        """Condition on the means of some combinations of each output's parameters."""
-        shape = self._location.shape
-        rows = self._coordinates.from_user(combinations)
-        basis = np.kron(np.eye(shape[0]), np.linalg.qr(rows.T)[0])
-        matrix = self._spread.matrix().reshape(self._location.size, -1)
-        across = matrix @ basis
-        inverse = np.linalg.pinv(basis.T @ across, 1e-12, hermitian=True)
-        rest = (matrix - across @ inverse @ across.T).reshape(shape * 2)
-        return replace(self, _spread=DenseCovariance(rest))
 
     def _means_and_stds(self, table: Table) -> Array:
         if not is_finite(X := table.numbers()):

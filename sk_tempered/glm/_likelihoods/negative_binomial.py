@@ -11,7 +11,7 @@ from scipy.special import betainc, betaincinv, betaln, digamma, expit
 from sk_tempered._storage import record
 from sk_tempered._typing import Array
 from sk_tempered.glm._hyperparameters import Hyperprior, half_cauchy
-from sk_tempered.glm._likelihoods.base import Expectations, ParameterTerms
+from sk_tempered.glm._likelihoods.base import Expectations, ParameterTerms, Scores
 from sk_tempered.glm._likelihoods.counts import CountLikelihood
 from sk_tempered.glm._likelihoods.logistic import logistic_moments
 
@@ -73,6 +73,17 @@ class NegativeBinomial(CountLikelihood):
         t, r = predictor - self.parameters[0], self.shape
         success, failure = expit(t), expit(-t)
         return y * failure - r * success, (y + r) * success * failure
+
+    def scores(self, y: Array, predictor: Array) -> Scores:
+        """Take the predictor's expected information, so leverages don't depend on y.
+
+        No score is below ``-r``. With the observed information, Firth's term for a lone
+        row would be 1/2 at any mean, and leave no root for a smaller shape.
+        """
+        value, score, information = super().scores(y, predictor)
+        by_t = np.array([1.0, -1.0])[: len(score), None]
+        chance = score[0] * expit(predictor[0] - self.parameters[0])
+        return Scores(value, score, information - chance * by_t * by_t[:, None])
 
     def distribution(self, predictor: Array) -> Any:
         return stats.nbinom(self.shape, expit(self.parameters[0] - predictor))

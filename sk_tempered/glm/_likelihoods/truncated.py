@@ -59,6 +59,10 @@ class Truncated(CountLikelihood):
         of_predictor = rise / (2.0 * _STEP) / (1.0 + self.overdispersion * np.exp(at))
         if not self.n_estimated:
             return (half * of_predictor)[None]
+        # This is 1 on average, and keeps a lone row's mean finite at any shape.
+        observed = (1.0 + self.overdispersion * y) / (
+            1.0 + self.overdispersion * self._mean(at)[0]
+        )
         follows = covariance[0, 1] / covariance[1, 1]
         half = half - 0.5 * follows * covariance[0, 1]
         behind, ahead = (
@@ -66,7 +70,7 @@ class Truncated(CountLikelihood):
             for step in (-_STEP, _STEP)
         )
         of_shape = (behind - ahead) / (2.0 * _STEP) - follows * of_predictor
-        return half * np.array([of_predictor, of_shape])
+        return half * observed * np.array([of_predictor, of_shape])
 
     def mode_bracket(self, y: Array, mean: Array, variance: Array) -> Array:
         # The gradient is below -1 / e only where the untruncated mean is above 1 / e.
