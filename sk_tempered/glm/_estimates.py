@@ -50,7 +50,8 @@ class Estimates:
     unit_weight: float = 1.0  # the weight that was taken for 1
     prefers_sandwich: bool = True  # whether robust="auto" consults the sandwiches
     mixed: Any = None  # with groupings, what tabulates their variance components
-    alpha: float = 1.0  # by which the model's own covariance has been divided
+    #: How far Firth's term has moved the estimate, in the order of `Error.parameters`.
+    correction: Array | None = None
 
     def errors(self, robust: bool | str) -> list[Error]:
         """Return the errors of which each effect is to get the largest."""

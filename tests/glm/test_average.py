@@ -37,6 +37,7 @@ DESIGN = np.column_stack([np.ones(N), X.arm == "b", X.arm == "c", X.age, X.male]
 PREDICTOR = DESIGN @ [-2.5, 0.5, -0.6, 0.04, 0.7]
 EVENT = rng.random(N) < expit(PREDICTOR)
 COUNT = rng.poisson(np.exp(PREDICTOR) * rng.gamma(3, 1 / 3, N))
+HALF_EVENTS = 2.5 / EVENT.sum()  # the share that Firth's term adds for five parameters
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +88,8 @@ def test_ratios_under_a_log_link_are_the_rate_ratios(cls):
     for column in "arm", "age":
         found = average_effect(model, timed, column, scale="ratio")
         assert found.is_ratio
-        assert_same(found, table.loc[found.names])
+        assert_allclose(found["mean"], table.loc[found.names, "mean"], rtol=1e-5)
+        assert_same(found, table.loc[found.names], HALF_EVENTS)
     apart = cls().fit(X, COUNT, exposure=years)
     assert_same(
         average_effect(apart, X, "arm", "male", exposure=years),
@@ -98,11 +100,13 @@ def test_ratios_under_a_log_link_are_the_rate_ratios(cls):
 def test_subgroups_and_weights_are_averages_over_those_rows(logistic):
     found = average_effect(logistic, X, "arm", by="male").to_frame()
     men = found.loc[["arm[b] | male=True", "arm[c] | male=True"]]
-    assert_same(men, average_effect(logistic, X[X.male], "arm"))
-    assert_same(men, average_effect(logistic, X, "arm", sample_weight=X.male))
+    alone = average_effect(logistic, X[X.male], "arm")
+    assert_same(alone, average_effect(logistic, X, "arm", sample_weight=X.male))
+    assert_same(men, alone, HALF_EVENTS)
     both = average_effect(logistic, X, "age", by=["male", "arm"]).to_frame()
     cell = X[X.male & (X.arm == "b")]
-    assert_same(both.loc[["age | male=True, arm=b"]], average_effect(logistic, cell, 1))
+    own = both.loc[["age | male=True, arm=b"]]
+    assert_same(own, average_effect(logistic, cell, 1), HALF_EVENTS)
 
 
 def test_the_treated_alone_are_compared_with_the_other_levels(logistic):
@@ -116,13 +120,10 @@ def test_the_treated_alone_are_compared_with_the_other_levels(logistic):
 def test_means_at_given_values_are_the_averaged_predictions(logistic):
     coef = logistic.summary()["mean"]
     means = average_effect(logistic, X, "age", scale="mean", values=[40, 60])
-    p = expit(DESIGN @ coef)
-    Z = np.delete(DESIGN, 3, axis=1)  # the variances are those given age's effect
-    variance = (Z @ np.linalg.inv(Z.T * p * (1 - p) @ Z) * Z).sum(1)
+    peer = sm.Logit(EVENT, np.delete(DESIGN, 3, axis=1), offset=coef[3] * X.age)
+    others = peer.exog @ peer.fit(np.delete(coef, 3), disp=0).params  # given age's
     for age, mean in zip([40, 60], means["mean"], strict=True):
-        predictor = DESIGN @ coef + (age - X.age) * coef[3]
-        unbiased = predictor - variance * (0.5 - expit(predictor))
-        assert mean == pytest.approx(expit(unbiased).mean())
+        assert mean == pytest.approx(expit(others + age * coef[3]).mean(), rel=1e-5)
     ratio = average_effect(logistic, X, "age", scale="ratio", values=[40, 60])
     assert ratio["mean"] == pytest.approx(means["mean"][1] / means["mean"][0])
 
@@ -245,6 +246,41 @@ def test_a_level_of_few_events_leaves_the_others_means_alone(cls, events):
         for rows in X, X[:1000], X[1000:1001]:
             found = average_effect(model, rows, "arm", scale="mean")["mean"]
             assert_allclose(1000 * found, [events, 500], atol=1.5)
+
+
+@pytest.mark.parametrize(
+    "cls", [TemperedVBLogisticRegression, TemperedVBPoissonRegressor]
+)
+def test_levels_without_events_add_none_to_the_averages(cls):
+    row = np.arange(1200)
+    X = pd.DataFrame({"arm": row % 2, "site": pd.Categorical(row // 20)})
+    y = 1 * (np.isin(row % 20, [0, 1, 3]) & (row < 200))
+    found = average_effect(cls().fit(X, y), X, "arm", scale="mean")
+    # Firth's fitted total would be 60.
+    assert 600 * found["mean"].sum() == pytest.approx(30, abs=0.1)
+    assert_allclose(600 * found["std"], np.sqrt([10, 20]), rtol=0.25)
+
+
+def test_a_hurdles_means_are_the_groups_however_long_its_tail():
+    rng, X = np.random.default_rng(0), np.arange(4000)[:, None] % 2
+    y = rng.negative_binomial(0.05, 0.05 / (0.05 + 0.5 + 0.3 * X[:, 0]))
+    model = HurdleRegressor(TemperedVBNegativeBinomialRegressor()).fit(X, y)
+    found = average_effect(model, X, 0, scale="mean")
+    assert_allclose(found["mean"], [y[::2].mean(), y[1::2].mean()], rtol=0.03)
+
+
+@pytest.mark.parametrize("is_hurdle", [False, True])
+@pytest.mark.parametrize("shape", [0.2, 0.5])
+def test_a_lone_row_of_dispersed_counts_spoils_no_other_level(shape, is_hurdle):
+    X = pd.DataFrame({"site": np.repeat(["a", "b", "lone"], [2000, 400, 1])})
+    y = np.append(np.random.default_rng(0).negative_binomial(shape, 0.1, 2400), 5)
+    model = TemperedVBNegativeBinomialRegressor()
+    model = (HurdleRegressor(model) if is_hurdle else model).fit(X, y)
+    found = average_effect(model, X, "site", scale="mean")
+    assert not any("converge" in note for note in found.notes)
+    assert found["mean"][0] == pytest.approx(y[:2000].mean(), rel=0.01)
+    assert found["std"][0] == pytest.approx(y[:2000].std() / 2000**0.5, rel=0.25)
+    assert 3 < found["mean"][2] < 5 * (1.5 + 0.6 / shape)
 
 
 def test_a_hurdle_averages_over_a_level_whose_y_is_always_zero():

@@ -17,7 +17,13 @@ from sk_tempered._typing import Array, MatrixLike
 from sk_tempered._utils.lazy import refuse_dask
 from sk_tempered._utils.validation import check_option
 from sk_tempered._utils.wrappers import unwrap
-from sk_tempered.glm._inference.response import Response, RowMeans, jets, tabulate
+from sk_tempered.glm._inference.response import (
+    Response,
+    RowMeans,
+    jets,
+    tabulate,
+    uncorrected,
+)
 from sk_tempered.posterior import Summary
 
 _STEP = 1e-4  # of a slope's central difference, in the column's sds
@@ -160,7 +166,8 @@ class Averages:
         first, *others = self.responses
         holes = [each.has_holes(seen) for each in others]
         self.keep(first.is_complete(seen) & ~np.any(holes, axis=0))
-        self._varying: dict[tuple[int, ...], list[Response]] = {}
+        self.subgroups: list[int] = []  # the columns within whose levels it averages
+        self._corrections: dict[tuple[int, ...], Array] = {}
 
     def keep(self, rows: Array) -> None:
         """Narrow the table to the rows of a mask."""
@@ -194,7 +201,12 @@ class Averages:
         of_predictor: bool = False,
     ) -> Array:
         """Return (m, C, 1 + derivatives) sums, over the table or some of its rows."""
-        return jets(self._factors(cells, rows, of_predictor), sparse.csr_array(weights))
+        weights, last = sparse.csr_array(weights), self.responses[-1]
+        jet = jets(self._factors(cells, rows, of_predictor), weights)
+        if of_predictor or not last.is_positive:
+            return jet
+        total = None if last.classes is None else weights.sum(axis=1)[:, None]
+        return uncorrected(jet, self._correction(*cells, *self.subgroups), total)
 
     def means(
         self, cells: Mapping[int, Array], rows: Array, of_predictor: bool
@@ -242,15 +254,14 @@ class Averages:
         X = self._transformed(table.with_columns(cells) if cells else table)
         offset = 0.0 if self._offset is None else self._offset[kept]
         with np.errstate(over="ignore", invalid="ignore"):
-            responses = self.responses if of_predictor else self._for_columns(*cells)
-            factors = [each.means(X, offset, of_predictor) for each in responses]
+            factors = [each.means(X, offset, of_predictor) for each in self.responses]
         if not all(np.isfinite(factor.by_predictor).all() for factor in factors):
             raise ValueError("The predictions overflow at these values of the columns.")
         return factors
 
-    def _for_columns(self, *positions: int) -> list[Response]:
-        """Return the responses for some columns, whose effects a shuffle shows."""
-        if positions not in self._varying:
+    def _correction(self, *positions: int) -> Array:
+        """Return the responses', given some columns' effects, which a shuffle shows."""
+        if positions not in self._corrections:
             rng, cells, n_rows = np.random.default_rng(0), {}, self.table.n_rows
             table = self.table.take(np.arange(0, n_rows, 1 + n_rows // _SHUFFLED))
             for j in positions:
@@ -258,10 +269,10 @@ class Averages:
                 values = self.table.column(j).present if levels is None else levels
                 cells[j] = np.resize(rng.permutation(values), table.n_rows)
                 rng.shuffle(cells[j])
-            tables = table, table.with_columns(cells) if cells else table
-            X, changed = map(self._transformed, tables)
-            self._varying[positions] = [r.given(X, changed) for r in self.responses]
-        return self._varying[positions]
+            X, changed = map(self._transformed, [table, table.with_columns(cells)])
+            each = [response.correction(X, changed) for response in self.responses]
+            self._corrections[positions] = np.concatenate(each)
+        return self._corrections[positions]
 
     @property
     def outcome(self) -> str:
@@ -282,7 +293,7 @@ def _subgroups(rows: Averages, by: Any, sample_weight: Any) -> tuple[list[str], 
     """Return the ends of the subgroups' names, and weights that average over each."""
     weight = check_sample_weight(sample_weight, rows.given.n_rows)
     keys = by if isinstance(by, list) else [] if by is None else [by]
-    positions = [rows.given.header.find(key, "by") for key in keys]
+    rows.subgroups = positions = [rows.given.header.find(key, "by") for key in keys]
     rows.keep(weight[rows.kept] > 0)
     for j in positions:
         rows.keep(~rows.table.column(j).is_missing())

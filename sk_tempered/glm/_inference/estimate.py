@@ -253,7 +253,7 @@ class Estimator:
     def _assembled(
         self, firth: Firth, model: Parametrisation, solution: Solution, null: Array
     ) -> Estimates:
-        x, bread, dispersion, dof, n_rows, of_rows, converged = solution
+        x, bread, dispersion, dof, n_rows, of_rows, adjustment, converged = solution
         error, scale = partial(self._error, model, x), dispersion / self.alpha
         # A stated prior is as uncertain under any variance of the rows.
         of_prior = bread * (dispersion * scale * firth.penalty.precision) @ bread
@@ -291,6 +291,7 @@ class Estimator:
             unseen = error(bread @ of_rows.unseen @ bread * dispersion, dof)
         counted = targets.weight > 0
         total = targets.copies[counted].sum() if model.are_counts else counted.sum()
+        moved = bread @ adjustment * model.adjustment_scale
         return Estimates(
             "stated" if self._is_all_stated else "jeffreys",
             own,
@@ -304,7 +305,9 @@ class Estimator:
             converged,
             dispersion,
             model.unit_weight,
-            alpha=self.alpha,
+            correction=np.append(
+                model.expansion @ moved, moved[model.n_coefficients :]
+            ),
         )
 
     def _long_tailed(self, model: Parametrisation, solution: Solution) -> Error:

@@ -56,6 +56,7 @@ class Solution(NamedTuple):
     residual_dof: float  # inf if the dispersion is known
     n_rows: float
     sandwich: RowSandwich
+    adjustment: Array  # Firth's term, at a dispersion of 1
     converged: bool
 
 
@@ -177,7 +178,7 @@ class Firth:
             is_settled = abs(before.diagonal() / bread.diagonal() - 1).max() < _LINEAR
             if is_done and is_near and is_settled:
                 measured = dispersion, dof, sums.n_rows, sums.sandwich
-                return Solution(x + step, bread, *measured, True)
+                return Solution(x + step, bread, *measured, sums.adjustment, True)
             if walk.is_stuck and not is_done:
                 break
             step = walk.damping * step
@@ -199,7 +200,8 @@ class Firth:
         bread = self._inverse(*self.start(x), 1.0)
         sums = self._pass(x, bread, _Asked(sandwich=True))
         dispersion, dof = self._dispersion(sums, bread)
-        return Solution(x, bread, dispersion, dof, sums.n_rows, sums.sandwich, True)
+        measured = dispersion, dof, sums.n_rows, sums.sandwich
+        return Solution(x, bread, *measured, sums.adjustment, True)
 
     def _patience(self, size: int) -> float:
         """Return the steps after which only quick progress is worth going on with.

@@ -7,24 +7,22 @@ Sums and differences of jets are those of arrays, and the delta method gives the
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.special import softmax
 
 from sk_tempered._table import Table
 from sk_tempered._terms.model import Design, Terms
 from sk_tempered._terms.numeric import where
 from sk_tempered._typing import Array
 from sk_tempered.glm._estimates import Error
-from sk_tempered.glm._gaussian.posterior import GaussianPosterior
 from sk_tempered.glm._inference.summary import Effects, Tabulation
 from sk_tempered.glm._likelihoods.base import Likelihood
-from sk_tempered.glm._likelihoods.scalar import ScalarLikelihood
 from sk_tempered.posterior import Summary
 
 _STEP = 1e-4  # of central differences, in a predictor's unit or a hyperparameter
+_LEAST_LEFT = 0.05  # of a mean, once Firth's half events are taken out
 _NEGLIGIBLE = 1e-10  # an eigenvalue of a correlation matrix
 
 
@@ -66,12 +64,16 @@ class Response:
     tabulation: Tabulation
     classes: Array | None
     log_exposure: Callable[[Any, Callable[[], int]], Array | None]
-    noise: GaussianPosterior | None = None  # in the estimates, that biases a mean
 
     @property
     def size(self) -> int:
         """The number of derivatives."""
         return self._coefficients.size + self._n_nuisance
+
+    @property
+    def is_positive(self) -> bool:
+        """Whether the means are probabilities, counts or amounts."""
+        return self.classes is not None or self.tabulation.fit.likelihood.has_log_link
 
     def labels(self, of_predictor: bool) -> list[Any] | None:
         """Name the C means, unless there is only one."""
@@ -107,7 +109,6 @@ class Response:
             by_predictor = contrasts[..., None] * np.ones(X.shape[0])
             zeros = np.zeros((self._n_nuisance, *predictor.shape))
             return RowMeans(contrasts @ predictor, by_predictor, zeros, X)
-        predictor -= self._excess(design.X, predictor)
 
         def mean(step: Array) -> Array:
             likelihood, variance = self._at(step[K:], design)
@@ -138,43 +139,30 @@ class Response:
             return len(estimates.parameters)
         return len(estimates.mixed.variances.table)
 
-    def given(self, X: Any, changed: Any) -> Self:
-        """Return a copy for the effect of whatever tells two tables' rows apart.
+    def correction(self, X: Any, changed: Any) -> Array:
+        """Return how far Firth's term has moved the parameters, given some effects.
 
-        Its means are corrected for the noise in all other effects. That one is taken
-        as known, so its ratios under a log link stay the table's.
+        Those are the effects that tell two tables' rows apart. They keep their own half
+        events, so a level without any has a mean, and rate ratios stay the table's.
         """
-        estimates = self.tabulation.estimates
-        if estimates.source != "jeffreys" or estimates.mixed is not None:
-            return self
-        noise = estimates.model.coefficients
+        estimates, fit = self.tabulation.estimates, self.tabulation.fit
+        if estimates.correction is None or estimates.mixed is not None:
+            return np.zeros(self.size)
+        shape, size = self._coefficients.shape, self._coefficients.size
         change = self.design(changed).X.astype(np.float64) - self.design(X).X
-        gram = change.T @ change
-        gram = gram.toarray() if sparse.issparse(gram) else gram
-        moved = np.flatnonzero(gram.diagonal())
-        scale = np.sqrt(gram.diagonal()[moved])
-        values, vectors = np.linalg.eigh(gram[moved][:, moved] / np.outer(scale, scale))
-        span = np.zeros((len(gram) + noise.has_intercept, len(moved)))
-        span[moved + noise.has_intercept] = vectors * scale[:, None]
-        return replace(self, noise=noise._given(span.T[values > _NEGLIGIBLE]))
-
-    def _excess(self, X: Any, predictor: Array) -> Array | float:
-        """Return the shift in the predictors that stands for a mean's bias.
-
-        Firth's predictors are unbiased, so a mean is off by half their variance times
-        its second derivative. That adds half an event for each parameter.
-        """
-        if self.noise is None:
-            return 0.0
-        parts = [covariance for *_, covariance in self.noise._predictors(X)]
-        V = self.tabulation.estimates.alpha * np.concatenate(parts, axis=-1)
-        likelihood = self.tabulation.fit.likelihood
-        if isinstance(likelihood, ScalarLikelihood):
-            excess = V[0] * likelihood.link_curvature(predictor)
-        else:
-            pull = np.einsum("jkn,kn->jn", V, softmax(predictor, axis=0))
-            excess = np.einsum("kkn->kn", V) - 2.0 * pull
-        return (0.5 * excess).clip(-1.0, 1.0)
+        span = np.pad(_row_space(change), [(0, 0), (fit.posterior.has_intercept, 0)])
+        effects = np.linalg.qr(fit.coordinates.from_user(span).T)[0]
+        effects = np.kron(np.eye(shape[0]), effects)
+        error = estimates.model
+        assert error.parameters is not None
+        own = error.coefficients._spread.matrix().reshape(size, size)
+        across = np.vstack([own, error.parameters[:, :size]]) @ effects
+        inverse = np.linalg.pinv(effects.T @ across[:size], 1e-12, hermitian=True)
+        moved = estimates.correction
+        moved = moved - across @ (inverse @ (moved[:size] @ effects))
+        return np.append(
+            fit.coordinates.to_user(moved[:size].reshape(shape)), moved[size:]
+        )
 
     def _at(self, step: Array, design: Design) -> tuple[Likelihood, Array | None]:
         """Return the likelihood and the random effects' variance, a step away."""
@@ -225,6 +213,35 @@ def jets(factors: Sequence[RowMeans], weights: Any) -> Array:
     for k, factor in enumerate(factors):
         parts.append(factor.gradient(weights, np.delete(values, k, 0).prod(axis=0)))
     return np.concatenate(parts, axis=-1)
+
+
+def uncorrected(jet: Array, correction: Array, total: Array | None) -> Array:
+    """Take Firth's term out of sums of positive means, of at most any ``total``.
+
+    It unbiases the predictors, but adds half an event to the means for each parameter.
+    A step back on the means' own scale leaves the rows' fitted total the observed one.
+    The errors shrink with it, as those of counts do.
+    """
+    value, gradient = jet[..., 0], jet[..., 1:]
+    change, factor = -gradient @ correction, np.ones(value.shape)
+    sides = [(1.0, value)] if total is None else [(1.0, value), (-1.0, total - value)]
+    for sign, room in sides:
+        change = sign * np.maximum(sign * change, (_LEAST_LEFT - 1.0) * room)
+    for sign, room in sides:
+        factor *= 1.0 + sign * change / np.maximum(room, 1e-300)
+    return np.dstack([value + change, gradient * np.sqrt(factor)[..., None]])
+
+
+def _row_space(X: Any) -> Array:
+    """Return rows that span those of an array or sparse matrix."""
+    gram = X.T @ X
+    gram = gram.toarray() if sparse.issparse(gram) else gram
+    used = np.flatnonzero(gram.diagonal())
+    scale = np.sqrt(gram.diagonal()[used])
+    values, vectors = np.linalg.eigh(gram[used][:, used] / np.outer(scale, scale))
+    span = np.zeros((len(used), len(gram)))
+    span[:, used] = vectors.T * scale
+    return span[values > _NEGLIGIBLE]
 
 
 def tabulate(

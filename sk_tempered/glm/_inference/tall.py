@@ -63,6 +63,9 @@ def solve_tall(firth: Firth, x: Array, information: Array) -> Solution | None:
         dispersion = max(sums.sandwich.moments[1] / (dof := n_rows - len(x)), 1e-100)
     if not model.likelihood.is_quadratic:  # the fit's information is a shrunk mean's
         bread = np.linalg.inv(sums.information)
+        # Firth's term rested on the old variances, and moves an effect by half of one.
+        if abs(np.sqrt(bread.diagonal()) - sds).max() > _MOVE / 2:
+            return None
     step = bread @ ([1.0, dispersion] @ sums.pulls)
     farthest = max(sums.widest) * (step @ information @ step)
     if not (model.likelihood.is_quadratic or farthest < _MOVE**2):
@@ -72,7 +75,8 @@ def solve_tall(firth: Firth, x: Array, information: Array) -> Solution | None:
         if (moves * np.minimum(curvature / usual, 1.0)).max() > _MOVE:
             return None
     sandwich = replace(sums.sandwich, shares=shares)
-    return Solution(x + step, bread, dispersion, dof, n_rows, sandwich, True)
+    measured = dispersion, dof, n_rows, sandwich
+    return Solution(x + step, bread, *measured, sums.pulls[1], True)
 
 
 def _times(model: Parametrisation, x: Array, block: Block, targets: Targets) -> Array:
