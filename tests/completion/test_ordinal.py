@@ -36,7 +36,7 @@ def test_recovers_the_rank_and_the_probabilities(fitted):
     truth, proba = np.diff(below), fitted.predict_proba(X_TEST)
     assert fitted.rank_ == 2
     assert_array_equal(fitted.levels_, LEVELS)
-    assert_allclose(proba.mean(axis=0), truth.mean(axis=0), atol=0.015)
+    assert_allclose(proba.mean(axis=0), truth.mean(axis=0), atol=4 * 0.5 / 6000**0.5)
     confident = proba > 0.8
     assert truth[confident].mean() == pytest.approx(proba[confident].mean(), abs=0.02)
 

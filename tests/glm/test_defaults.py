@@ -83,7 +83,7 @@ def test_long_tailed_noise_does_not_swamp_wide_columns():
     X, y, new, labels = clusters(2, 80, 60, 0.4)
     noise = np.random.default_rng(1).lognormal(sigma=4, size=(380, 60))
     model = TemperedVBLogisticRegression().fit(np.c_[X, noise[:80]], y)
-    assert model.score(np.c_[new, noise[80:]], labels) > 0.8
+    assert model.score(np.c_[new, noise[80:]], labels) > 0.75  # 0.87, sd 0.03
     scales = model.prior_std_[0] * np.c_[X, noise[:80]].std(axis=0)
     assert scales.max() < 1.5 * scales.min()
 

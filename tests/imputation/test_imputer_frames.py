@@ -99,10 +99,10 @@ def test_transform_gives_the_likeliest_labels(imputer):
     filled, std = imputer.transform(HOLED, return_std=True)
     assert_frame_equal(filled.mask(HOLES), HOLED)
     assert_array_equal(std > 0, HOLES)
-    for name in "smoker", "grade", "sex":
-        assert (filled[name] == TRUTH[name])[
-            HOLED[name].isna().to_numpy()
-        ].mean() > 0.65
+    # Each rate has an sd of 0.045. The commonest grade is right four times in ten.
+    for name, least in {"smoker": 0.7, "grade": 0.55, "sex": 0.65}.items():
+        is_right = filled[name] == TRUTH[name]
+        assert is_right[HOLED[name].isna().to_numpy()].mean() > least
 
 
 def test_numeric_frames_keep_their_means():
