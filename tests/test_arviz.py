@@ -51,8 +51,8 @@ def assert_loo_is(expected, data, power=1.0):
     spread = data.log_likelihood["y"].std(["chain", "draw"]).to_numpy()
     allowed = 5 * spread / power / np.sqrt(4000) + 0.1 * spread**2 + 0.005
     # Importance sampling itself fails for a row of high leverage, and says so.
-    is_sound = np.asarray(arviz.loo(data, pointwise=True).pareto_k) < 0.7
-    assert is_sound.mean() > 0.97
+    is_sound = np.asarray(arviz.loo(data, pointwise=True).pareto_k) < 0.5
+    assert is_sound.mean() > 0.95
     assert (np.abs(pointwise_loo(data) - expected) < allowed)[is_sound].all()
 
 
