@@ -63,7 +63,7 @@ def solve_tall(firth: Firth, x: Array, information: Array) -> Solution | None:
         dispersion = max(sums.sandwich.moments[1] / (dof := n_rows - len(x)), 1e-100)
     if not model.likelihood.is_quadratic:  # the fit's information is a shrunk mean's
         bread = np.linalg.inv(sums.information)
-        # Firth's term rested on the old variances, and moves an effect by half of one.
+        # Firth's term rested on the old sds: it is off by their change, in errors.
         if abs(np.sqrt(bread.diagonal()) - sds).max() > _MOVE / 2:
             return None
     step = bread @ ([1.0, dispersion] @ sums.pulls)
