@@ -81,9 +81,14 @@ class NegativeBinomial(CountLikelihood):
         row would be 1/2 at any mean, and leave no root for a smaller shape.
         """
         value, score, information = super().scores(y, predictor)
-        by_t = np.array([1.0, -1.0])[: len(score), None]
         chance = score[0] * expit(predictor[0] - self.parameters[0])
-        return Scores(value, score, information - chance * by_t * by_t[:, None])
+        information[0, 0] -= chance
+        if self.n_estimated:
+            information[0, 1] = information[1, 0] = information[0, 1] + chance
+            # The shape keeps the observed one, with the predictor following it.
+            follows = -information[0, 1] / np.maximum(information[0, 0], 1e-10)
+            information[1, 1] += chance * follows * (follows - 2.0)
+        return Scores(value, score, information)
 
     def distribution(self, predictor: Array) -> Any:
         return stats.nbinom(self.shape, expit(self.parameters[0] - predictor))
