@@ -261,6 +261,27 @@ def test_levels_without_events_add_none_to_the_averages(cls):
     assert_allclose(600 * found["std"], np.sqrt([10, 20]), rtol=0.25)
 
 
+@pytest.mark.parametrize("kind", ["counts", "two classes", "three classes"])
+def test_the_rows_of_a_level_without_events_can_be_averaged_alone(kind):
+    row = np.arange(240)
+    X = pd.DataFrame({"site": np.repeat(list("abc"), [100, 100, 40]), "arm": row % 2})
+    y = 1 * ((row % 5 == 0) & (row < 200))
+    y = np.where(y, 2, row // 2 % 2) if kind == "three classes" else y
+    cls = (
+        TemperedVBPoissonRegressor if kind == "counts" else TemperedVBLogisticRegression
+    )
+    model = cls().fit(X, y)
+    alone = average_effect(model, X[200:], "arm", scale="mean").to_frame()
+    within = average_effect(model, X, "arm", "site", "mean").to_frame()
+    assert_same(alone, within.filter(like="site=c", axis=0), 0.1)
+    if kind == "three classes":
+        assert alone["mean"].sum() == pytest.approx(2.0)
+    one, copies = (X.iloc[[0] * n] for n in (1, 50))
+    assert_same(
+        *(average_effect(model, x, "site", scale="ratio") for x in (one, copies))
+    )
+
+
 def test_a_hurdles_means_are_the_groups_however_long_its_tail():
     rng, X = np.random.default_rng(0), np.arange(4000)[:, None] % 2
     y = rng.negative_binomial(0.05, 0.05 / (0.05 + 0.5 + 0.3 * X[:, 0]))

@@ -188,7 +188,7 @@ def test_weights_count_rows_and_alpha_tempers_them(name):
 def test_average_effects_and_the_export_follow_the_model(name, monkeypatch):
     pytest.importorskip("arviz")
     # The oracle is the plain mean at the estimate. test_average has the bias's.
-    monkeypatch.setattr(Response, "correction", lambda self, *_: np.zeros(self.size))
+    monkeypatch.setattr(Response, "correction", lambda *_: None)
     X, x, y, _ = simulate(name, 400)
     model = configured(name).fit(X, y)
     estimate = model.summary()["mean"]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+from scipy.linalg import block_diag
 from scipy.special import expit, logit
 from sklearn.utils.validation import check_is_fitted
 
@@ -28,7 +29,7 @@ from sk_tempered.posterior import Summary
 
 _STEP = 1e-4  # of a slope's central difference, in the column's sds
 _MAX_ROWS = 2000  # of a table
-_SHUFFLED = 20_000  # rows, at most
+_SHUFFLED = 3 * _MAX_ROWS  # rows, repeated or thinned, which can take every level
 
 
 def average_effect(
@@ -167,7 +168,7 @@ class Averages:
         holes = [each.has_holes(seen) for each in others]
         self.keep(first.is_complete(seen) & ~np.any(holes, axis=0))
         self.subgroups: list[int] = []  # the columns within whose levels it averages
-        self._corrections: dict[tuple[int, ...], Array] = {}
+        self._corrections: dict[tuple[int, ...], tuple[Array, Array] | None] = {}
 
     def keep(self, rows: Array) -> None:
         """Narrow the table to the rows of a mask."""
@@ -205,8 +206,10 @@ class Averages:
         jet = jets(self._factors(cells, rows, of_predictor), weights)
         if of_predictor or not last.is_positive:
             return jet
+        if (correction := self._correction(*cells, *self.subgroups)) is None:
+            return jet
         total = None if last.classes is None else weights.sum(axis=1)[:, None]
-        return uncorrected(jet, self._correction(*cells, *self.subgroups), total)
+        return uncorrected(jet, *correction, total)
 
     def means(
         self, cells: Mapping[int, Array], rows: Array, of_predictor: bool
@@ -259,11 +262,11 @@ class Averages:
             raise ValueError("The predictions overflow at these values of the columns.")
         return factors
 
-    def _correction(self, *positions: int) -> Array:
+    def _correction(self, *positions: int) -> tuple[Array, Array] | None:
         """Return the responses', given some columns' effects, which a shuffle shows."""
         if positions not in self._corrections:
             rng, cells, n_rows = np.random.default_rng(0), {}, self.table.n_rows
-            table = self.table.take(np.arange(0, n_rows, 1 + n_rows // _SHUFFLED))
+            table = self.table.take(np.arange(_SHUFFLED) * n_rows // _SHUFFLED)
             for j in positions:
                 levels = self.levels(j)
                 values = self.table.column(j).present if levels is None else levels
@@ -271,7 +274,11 @@ class Averages:
                 rng.shuffle(cells[j])
             X, changed = map(self._transformed, [table, table.with_columns(cells)])
             each = [response.correction(X, changed) for response in self.responses]
-            self._corrections[positions] = np.concatenate(each)
+            self._corrections[positions] = None
+            if all(each):
+                moved, covariances = zip(*filter(None, each), strict=True)
+                joined = np.concatenate(moved), block_diag(*covariances)
+                self._corrections[positions] = joined
         return self._corrections[positions]
 
     @property

@@ -22,7 +22,7 @@ from sk_tempered.glm._likelihoods.base import Likelihood
 from sk_tempered.posterior import Summary
 
 _STEP = 1e-4  # of central differences, in a predictor's unit or a hyperparameter
-_LEAST_LEFT = 0.05  # of a mean, once Firth's half events are taken out
+_LEAST_LEFT = 0.01  # of a mean, once Firth's half events are taken out
 _NEGLIGIBLE = 1e-10  # an eigenvalue of a correlation matrix
 
 
@@ -139,30 +139,31 @@ class Response:
             return len(estimates.parameters)
         return len(estimates.mixed.variances.table)
 
-    def correction(self, X: Any, changed: Any) -> Array:
-        """Return how far Firth's term has moved the parameters, given some effects.
+    def correction(self, X: Any, changed: Any) -> tuple[Array, Array] | None:
+        """Return how far Firth's term has moved the parameters, and their covariance.
 
-        Those are the effects that tell two tables' rows apart. They keep their own half
-        events, so a level without any has a mean, and rate ratios stay the table's.
+        Both are given the effects that tell two tables' rows apart. Those keep their
+        own half events, so rate ratios stay the table's.
         """
         estimates, fit = self.tabulation.estimates, self.tabulation.fit
         if estimates.correction is None or estimates.mixed is not None:
-            return np.zeros(self.size)
-        shape, size = self._coefficients.shape, self._coefficients.size
+            return None
+        (K, width), size = self._coefficients.shape, self._coefficients.size
         change = self.design(changed).X.astype(np.float64) - self.design(X).X
         span = np.pad(_row_space(change), [(0, 0), (fit.posterior.has_intercept, 0)])
-        effects = np.linalg.qr(fit.coordinates.from_user(span).T)[0]
-        effects = np.kron(np.eye(shape[0]), effects)
-        error = estimates.model
-        assert error.parameters is not None
-        own = error.coefficients._spread.matrix().reshape(size, size)
-        across = np.vstack([own, error.parameters[:, :size]]) @ effects
-        inverse = np.linalg.pinv(effects.T @ across[:size], 1e-12, hermitian=True)
-        moved = estimates.correction
-        moved = moved - across @ (inverse @ (moved[:size] @ effects))
-        return np.append(
-            fit.coordinates.to_user(moved[:size].reshape(shape)), moved[size:]
-        )
+        held = np.kron(np.eye(K), np.linalg.qr(fit.coordinates.from_user(span).T)[0])
+        own, rest = estimates.model.coefficients._spread, estimates.model.parameters
+        assert rest is not None
+        joint = np.block([[own.matrix().reshape(size, size), rest[:, :size].T], [rest]])
+        across = joint[:, :size] @ held
+        gain = across @ np.linalg.pinv(held.T @ across[:size], 1e-12, hermitian=True)
+
+        def to_user(rows: Array) -> Array:
+            parts = fit.coordinates.to_user(rows[:, :size].reshape(-1, K, width))
+            return np.hstack([parts.reshape(-1, size), rows[:, size:]])
+
+        moved = estimates.correction - gain @ (estimates.correction[:size] @ held)
+        return to_user(moved[None])[0], to_user(to_user(joint - gain @ across.T).T)
 
     def _at(self, step: Array, design: Design) -> tuple[Likelihood, Array | None]:
         """Return the likelihood and the random effects' variance, a step away."""
@@ -215,7 +216,9 @@ def jets(factors: Sequence[RowMeans], weights: Any) -> Array:
     return np.concatenate(parts, axis=-1)
 
 
-def uncorrected(jet: Array, correction: Array, total: Array | None) -> Array:
+def uncorrected(
+    jet: Array, moved: Array, covariance: Array, total: Array | None
+) -> Array:
     """Take Firth's term out of sums of positive means, of at most any ``total``.
 
     It unbiases the predictors, but adds half an event to the means for each parameter.
@@ -223,23 +226,26 @@ def uncorrected(jet: Array, correction: Array, total: Array | None) -> Array:
     The errors shrink with it, as those of counts do.
     """
     value, gradient = jet[..., 0], jet[..., 1:]
-    change, factor = -gradient @ correction, np.ones(value.shape)
-    sides = [(1.0, value)] if total is None else [(1.0, value), (-1.0, total - value)]
-    for sign, room in sides:
-        change = sign * np.maximum(sign * change, (_LEAST_LEFT - 1.0) * room)
-    for sign, room in sides:
-        factor *= 1.0 + sign * change / np.maximum(room, 1e-300)
-    return np.dstack([value + change, gradient * np.sqrt(factor)[..., None]])
+    change = -gradient @ moved
+    sides = np.array([value] if total is None else [value, total - value]).clip(1e-300)
+    losses = np.array([-change, change])[: len(sides)]
+    # A sum keeps half an event on either side. An event is its variance over its size.
+    kept = 0.5 * (gradient @ covariance * gradient).sum(axis=-1) / sides
+    room = sides - np.clip(kept, _LEAST_LEFT * sides, sides)
+    share = np.divide(room, losses, out=np.ones(room.shape), where=losses > room)
+    share = share.min(axis=(0, 2))[:, None]  # one for all classes, which sum to a total
+    factor = (1.0 - share * losses / sides).prod(axis=0)
+    return np.dstack([value + share * change, gradient * np.sqrt(factor)[..., None]])
 
 
 def _row_space(X: Any) -> Array:
     """Return rows that span those of an array or sparse matrix."""
-    gram = X.T @ X
+    used = np.flatnonzero(abs(X).sum(axis=0))
+    gram = X[:, used].T @ X[:, used]
     gram = gram.toarray() if sparse.issparse(gram) else gram
-    used = np.flatnonzero(gram.diagonal())
-    scale = np.sqrt(gram.diagonal()[used])
-    values, vectors = np.linalg.eigh(gram[used][:, used] / np.outer(scale, scale))
-    span = np.zeros((len(used), len(gram)))
+    scale = np.sqrt(gram.diagonal())
+    values, vectors = np.linalg.eigh(gram / np.outer(scale, scale))
+    span = np.zeros((len(used), X.shape[1]))
     span[:, used] = vectors.T * scale
     return span[values > _NEGLIGIBLE]
 
