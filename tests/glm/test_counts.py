@@ -92,8 +92,10 @@ def test_the_fit_is_maximum_likelihood_on_many_rows(family, n_rows):
     peer = peer.fit(disp=0, maxiter=500)
     got = np.r_[model.posterior_.mean, 1 / model.shape_]
     assert (abs(got - peer.params) < 0.2 * peer.bse).all()
-    if family == "full":
-        assert_allclose(model.posterior_.std, peer.bse[:-1], rtol=0.02)
+    if family == "full":  # by the expected information, as in R's glm.nb
+        known = sm.families.NegativeBinomial(alpha=peer.params[-1])
+        errors = sm.GLM(y, sm.add_constant(X), known, exposure=hours).fit().bse
+        assert_allclose(model.posterior_.std, errors, rtol=0.01)
 
 
 def test_poisson_counts_give_the_poisson_fit():
